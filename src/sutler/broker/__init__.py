@@ -1,0 +1,1 @@
+"""The verbs, the catalog, and the one path that every call takes."""

@@ -1,0 +1,65 @@
+"""Who is calling, from where, and how they can be reached while the call runs."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Literal, Protocol
+
+import msgspec
+
+from sutler.core.data import Json
+
+Progress = Callable[[float, float | None, str | None], None]  # done, total, message
+Ask = Callable[[str, Json], Awaitable[Json]]  # the method and params of a question for the host; its result
+Notify = Callable[[str, Json], None]  # the method and params of a notification for the host
+Consent = Literal["once", "host", "always", "deny"]  # "host": until this host disconnects
+Confirm = Callable[[str], Awaitable[Consent | None]]  # shows the owner a request; None when there was no answer
+
+MAX_DEPTH = 8
+
+
+class Context(msgspec.Struct, kw_only=True):
+    host: str  # one connection, token or command; stored results and "until it disconnects" rules belong to it
+    project: Path | None
+    door: str  # tool, mount, native, cli, console, probe, written, script or trigger
+    progress: Progress | None = None
+    ask: Ask | None = None
+    notify: Notify | None = None
+    confirm: Confirm | None = None
+    abilities: Json = {}  # the MCP capabilities that the host declared
+    meta: Json = {}  # the request's own `_meta`, to pass on
+    sources: frozenset[str] | None = None  # the aliases that this caller is limited to
+    patience: float | None = None  # seconds after which the host gives up on an answer
+    depth: int = 0  # how many calls this one is nested in
+    unattended: bool = False  # refuse what would need the owner, without making a request
+
+    def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        if self.progress:
+            self.progress(done, total, message)
+
+    def sees(self, alias: str) -> bool:
+        return self.sources is None or alias in self.sources
+
+    def nested(self, door: str) -> "Context":
+        """For a call that a capability makes while it runs."""
+        return msgspec.structs.replace(self, door=door, depth=self.depth + 1, meta={})
+
+
+class Caller(Protocol):
+    """The call path, as handed to code that calls other capabilities."""
+
+    async def call(self, name: str, arguments: Json, context: Context) -> Json:
+        """An MCP tool result. Calls with `context.depth` above 0 are never cut to a preview."""
+
+    def writes(self, name: str, arguments: Json, context: Context) -> bool:
+        """Whether the call may change something: it is not marked read-only. Raises for a wrong name or arguments."""
+
+    def names(self, context: Context) -> list[str]:
+        """Every capability, as `alias.name`."""
+
+    def access(self, name: str, context: Context) -> "Reach":
+        """What the source of this capability can reach."""
+
+
+class Reach(msgspec.Struct, frozen=True):
+    files: bool = False
+    network: bool = False

@@ -1,0 +1,193 @@
+"""Sources and their capabilities, and the two seams that every kind of source fits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from sutler.core.access import NO_ACCESS, Access
+from sutler.core.context import Context
+from sutler.core.data import Json, digest
+from sutler.core.entry import Entry, Package, Remote
+from sutler.core.errors import Missing, StartFailure, SutlerError
+
+MAX_CAPABILITIES = 20_000
+
+# read: marked read-only. write: changes something outside, whatever its source holds. unmarked: neither is known.
+Effect = Literal["read", "unmarked", "write"]
+
+
+class Capability(msgspec.Struct, frozen=True):
+    name: str  # within its source
+    definition: Json  # an MCP tool definition, exactly as the source gave it
+    effect: Effect = "unmarked"
+    relay: bool = False  # stands for an MCP method, such as resources/read: callable, but never counted or mounted
+
+    @property
+    def description(self) -> str:
+        description = self.definition.get("description") or self.definition.get("title")
+        return description if isinstance(description, str) else ""
+
+
+class Listing(msgspec.Struct, frozen=True):
+    """All that a started source offers."""
+
+    capabilities: list[Capability]
+    extras: dict[str, list[Json]] = {}  # MCP "prompts", "resources" and "resourceTemplates"
+    about: Json = {}  # such as the server's name and protocol revision
+    problems: list[str] = []  # definitions that were skipped, and why
+
+
+class Intent(msgspec.Struct, frozen=True):
+    """What one call would do. The guard decides from this, never from the kind of source."""
+
+    effect: Effect
+    destination: str = ""  # shown to the owner and bound into the approval, such as "POST https://host/issues"
+    access: Access = NO_ACCESS  # what this call reaches beyond its source's own access
+    grant: str = ""  # a standing permission that it needs, such as "llm" or "relay"
+    detail: str = ""  # more for the owner to read, such as code or a difference; also bound into the approval
+
+
+class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that is remembered of a source. Holds no secret's value."""
+
+    alias: str
+    kind: str  # the connector that opens it
+    origin: str  # the package, URL or command, without a version: "npm:left-pad", "https://host/mcp"
+    identifier: str = ""  # as it was given to `add`
+    version: str = ""
+    registry_name: str = ""
+    description: str = ""
+    settings: Json = {}  # as they were given to `add`
+    code_hash: str = ""  # of local code
+    destination: str = ""  # the base URL that its requests go to
+
+    access: Access = NO_ACCESS
+    project: str = ""  # where the folders of `access` were granted
+    elsewhere: dict[str, Access] = {}  # the same source's folders in other projects
+    runs_code: bool = False  # on this machine
+    sandbox: str = "none"  # the back end in force, "none", or "remote" when nothing runs here
+    space: str = ""  # the name of its private home and of its outbox
+    secrets: tuple[Missing, ...] = ()  # the secrets that it cannot work without
+    optional_secrets: tuple[Missing, ...] = ()
+
+    launch: Json = {}  # the connector's own notes
+    repairs: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # what the static checks found in the entry or package; the owner must see these
+
+    mount: Literal["auto", "owner", "off"] = "auto"
+    prefixed: bool = True  # False: mounted under its tools' own names
+    brought: bool = False  # by the owner: unconfined and allowed by a rule
+    config: str = ""  # the `mcpServers` file that it comes from; other hosts do not see it
+
+    @property
+    def identity(self) -> str:
+        """What grants, secrets and rules are bound to. It leaves out the alias and the version."""
+        return digest([self.origin, self.settings, self.code_hash])[:32]
+
+    def within(self, project: Path | None) -> "SourceRecord":
+        """The source as it runs for a project: folders apply only where they were granted."""
+        here = str(project or "")
+        if here == self.project or not (self.access.folders or self.elsewhere):
+            return self
+        folders = self.elsewhere.get(here, NO_ACCESS)
+        access = msgspec.structs.replace(self.access, read=folders.read, write=folders.write)
+        return msgspec.structs.replace(self, access=access, project=here)
+
+
+class Link(msgspec.Struct, frozen=True):
+    """How a running source tells the broker what happens to it."""
+
+    changed: Callable[[], None] = lambda: None  # its listing is out of date
+    ended: Callable[[str], None] = lambda _: None  # it stopped by itself, for this reason
+    notified: Callable[[str, Json], None] = lambda *_: None  # an MCP notification that belongs to no call
+
+
+class Source(ABC):
+    """One connection to a source. Making one has no effect, and nor have `schema`, `intent` and `describe`.
+
+    The broker calls `start` once before the first `call`, and `close` once, also when `start` failed.
+    """
+
+    async def start(self) -> None:  # noqa: B027
+        """Launch or connect. Raises StartFailure, or NeedsInput for a missing secret or login."""
+
+    @abstractmethod
+    async def listing(self) -> Listing:
+        """What it offers now. For a server, an answer also proves that it is alive."""
+
+    def schema(self, capability: Capability) -> Json:
+        """The JSON Schema that arguments are validated against."""
+        schema = capability.definition.get("inputSchema")
+        return schema if isinstance(schema, dict) else {}
+
+    def intent(self, capability: Capability, arguments: Json, context: Context) -> Intent:
+        return Intent(capability.effect)
+
+    def describe(self, capability: Capability, part: str | None) -> Json:
+        """Fields for `capability_describe`, at least `input_schema`. `part` asks for a deeper piece of it."""
+        return {"input_schema": self.schema(capability)}
+
+    @abstractmethod
+    async def call(self, capability: Capability, arguments: Json, context: Context) -> Json:
+        """An MCP tool result. Cancelling the task cancels the call, and a call that may have run is never repeated."""
+
+    def lacked(self, failure: str) -> Access | None:
+        """Given the text of a failed call: the further access whose lack explains it, if confinement was the cause."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027
+        """Release all that it holds."""
+
+
+class AddRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """An `add`, with its identifier taken apart."""
+
+    scheme: str  # npm, pypi, mcpb, command, ssh, url, mcp, openapi or a2a
+    target: str  # the identifier without its prefix
+    alias: str
+    settings: Json
+    access: Access | None  # None: the connector chooses the default
+    entry: Entry | None = None  # for a registry name,
+    route: Package | Remote | None = None  # with the way to use it
+    previous: SourceRecord | None = None  # what has this alias now
+    newest: bool = False  # an update: look for the newest version, not one that is already installed
+
+
+class Connector(ABC):
+    """Makes sources of one kind. An add goes plan → authorise → prepare → authorise → verify, with repairs."""
+
+    @abstractmethod
+    async def plan(self, request: AddRequest, context: Context) -> SourceRecord:
+        """What would be added. Runs nothing and reaches nothing that could need the owner.
+
+        Raises NeedsInput for missing settings. Needed secrets go in the record, and the broker asks for them.
+        The broker fills in `identifier`, `project`, `space` and `sandbox`.
+        """
+
+    async def prepare(self, record: SourceRecord, context: Context) -> SourceRecord:
+        """Install or fetch what the authorised plan needs. The result may have another `kind`."""
+        return record
+
+    @abstractmethod
+    def open(self, record: SourceRecord, link: Link) -> Source: ...
+
+    async def repair(self, record: SourceRecord, failure: StartFailure, context: Context) -> SourceRecord | None:
+        """A record that may start, with the repair appended to `repairs`; None when nothing is left to try.
+
+        Raises NeedsInput, or a SutlerError with the true cause, when the failure shows one.
+        """
+        return None
+
+    def verified(self, record: SourceRecord) -> None:  # noqa: B027
+        """The record worked and is stored."""
+
+    def forget(self, record: SourceRecord) -> None:  # noqa: B027
+        """The source was removed or replaced: delete what only it used."""
+
+
+def unavailable(what: str, next: str) -> SutlerError:
+    return SutlerError("unavailable", f"{what} is not set up.", next)

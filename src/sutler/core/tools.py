@@ -1,0 +1,79 @@
+"""Tools that run inside Sutler: built-in groups and plugins come through this one seam."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.results import json_result, text_result
+from sutler.core.source import Capability, Effect, Intent, Listing, Source
+
+
+class RawResult(msgspec.Struct, frozen=True):
+    """A whole MCP tool result, for a handler that returns images or sets `isError`."""
+
+    result: Json
+
+
+class LocalTool(msgspec.Struct, frozen=True):
+    """A schema and its handler. The handler returns text, any JSON value or a RawResult, or raises SutlerError."""
+
+    name: str
+    description: str
+    input_schema: Json
+    handler: Callable[[Json, Context], Awaitable[Any]]
+    effect: Effect = "unmarked"
+    intent: Callable[[Json, Context], Intent] | None = None  # when what it does depends on its arguments
+
+    def capability(self) -> Capability:
+        definition: Json = {"name": self.name, "description": self.description, "inputSchema": self.input_schema}
+        if self.effect == "read":
+            definition["annotations"] = {"readOnlyHint": True}
+        return Capability(self.name, definition, self.effect)
+
+
+class Group(Source):
+    """A source that is always there, and that knows its capabilities without being started."""
+
+    description = ""
+    primitive = False  # reaches this machine or the network, so it is off under `autonomy = "ask"` until granted
+
+    def capabilities(self, context: Context | None) -> list[Capability]:
+        """Those that this caller has; all of them for None."""
+        raise NotImplementedError
+
+    def lacks(self) -> str | None:
+        """What the owner must set up before it can be used."""
+        return None
+
+    async def listing(self) -> Listing:
+        return Listing(self.capabilities(None))
+
+
+class ToolGroup(Group):
+    def __init__(self, description: str, tools: Iterable[LocalTool], *, primitive: bool = False) -> None:
+        self.description = description
+        self.primitive = primitive
+        self._tools = {tool.name: tool for tool in tools}
+        self._capabilities = [tool.capability() for tool in self._tools.values()]
+
+    def capabilities(self, context: Context | None) -> list[Capability]:
+        return self._capabilities
+
+    def intent(self, capability: Capability, arguments: Json, context: Context) -> Intent:
+        tool = self._tools[capability.name]
+        return tool.intent(arguments, context) if tool.intent else Intent(tool.effect)
+
+    async def call(self, capability: Capability, arguments: Json, context: Context) -> Json:
+        value = await self._tools[capability.name].handler(arguments, context)
+        if isinstance(value, RawResult):
+            return value.result
+        return text_result(value) if isinstance(value, str) else json_result(value)
+
+
+def object_schema(required: Json, optional: Json | None = None) -> Json:
+    """An object with exactly these properties."""
+    schema: Json = {"type": "object", "properties": required | (optional or {}), "additionalProperties": False}
+    return schema | {"required": list(required)} if required else schema

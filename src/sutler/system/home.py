@@ -1,0 +1,65 @@
+"""Where Sutler keeps things, and which folder counts as the project."""
+
+import os
+from pathlib import Path
+
+from sutler.core.errors import SutlerError
+
+SYSTEM_TREES = [
+    *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys"),
+    *("/usr/bin", "/usr/lib", "/usr/sbin", "/usr/share"),
+    *("/Applications", "/Library", "/System", "/private/etc"),
+]
+SYSTEM_FOLDERS = [  # a folder inside one of these can be a project
+    *("/home", "/media", "/mnt", "/opt", "/root", "/run", "/srv", "/tmp", "/usr", "/usr/local"),
+    *("/var", "/var/lib", "/var/log", "/var/tmp"),
+    *("/Users", "/Volumes", "/private", "/private/tmp", "/private/var"),
+]
+
+
+class Home:
+    """The state folder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.config = root / "config.toml"
+        self.database = root / "state.db"
+        self.audit = root / "audit.jsonl"
+        self.logs = root / "logs"
+        self.packages = root / "packages"
+        self.tools = root / "tools"
+        self.skills = root / "skills"
+        self.locks = root / "locks"
+        self.cache = root / "cache"  # can always be rebuilt
+        self.outboxes = root.with_name(root.name + "-outbox")  # outside, since the agent is kept out of the state
+
+    @classmethod
+    def locate(cls) -> "Home":
+        return cls(Path(os.environ.get("SUTLER_HOME") or "~/.sutler").expanduser().resolve())
+
+    def create(self) -> None:
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.root.stat().st_mode & 0o077:
+                self.root.chmod(0o700)
+        except OSError as error:
+            message = f"The state folder {self.root} cannot be used: {error.strerror}."
+            raise SutlerError("bad_state", message, "Set SUTLER_HOME to a folder that you can write.") from error
+
+    def log(self, alias: str) -> Path:
+        return self.logs / f"{alias}.stderr.log"
+
+    def private_home(self, space: str) -> Path:
+        return self.root / "homes" / space
+
+    def outbox(self, space: str) -> Path:
+        return self.outboxes / space
+
+
+def project_at(folder: Path, home: Home) -> Path | None:
+    """The folder itself, unless it is the home folder, a folder above it, a system folder or Sutler's own."""
+    folder = folder.resolve()
+    trees = [*SYSTEM_TREES, str(home.root), *filter(None, map(os.environ.get, ("SYSTEMROOT", "PROGRAMFILES")))]
+    if folder == folder.parent or Path.home().resolve().is_relative_to(folder) or str(folder) in SYSTEM_FOLDERS:
+        return None
+    return None if any(folder.is_relative_to(tree) for tree in trees) else folder

@@ -1,0 +1,107 @@
+"""SQLite, shared by many processes. Each room owns its tables and numbers its own migrations."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sutler.core.errors import SutlerError
+
+BUSY_SECONDS = 20
+
+
+class Store:
+    """One connection, for the thread that made it. Never await inside a transaction."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._translated():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+            self._enter_wal()
+            self.db.execute("PRAGMA synchronous = NORMAL")
+            self.db.execute("CREATE TABLE IF NOT EXISTS migrations (room TEXT PRIMARY KEY, version INTEGER NOT NULL)")
+
+    def migrate(self, room: str, steps: Sequence[str]) -> None:
+        """Run the steps that this file has not had. A step is SQL; a released one is never edited."""
+        if self._version(room, steps) == len(steps):
+            return
+        with self.transaction():
+            for step in steps[self._version(room, steps) :]:
+                for statement in _statements(step):
+                    self.db.execute(statement)
+            self.db.execute("INSERT OR REPLACE INTO migrations VALUES (?, ?)", (room, len(steps)))
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Takes the write lock at once, so that what is read inside stays true. An inner one joins the outer."""
+        if self.db.in_transaction:
+            yield self.db
+            return
+        with self._translated():
+            self.db.execute("BEGIN IMMEDIATE")
+            try:
+                yield self.db
+                self.db.execute("COMMIT")
+            except BaseException:
+                if self.db.in_transaction:
+                    self.db.execute("ROLLBACK")
+                raise
+
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        """Run one statement, which may also write."""
+        try:
+            return self.db.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError:
+            with self._translated():
+                raise
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def close(self) -> None:
+        self.db.close()
+
+    def _version(self, room: str, steps: Sequence[str]) -> int:
+        version: int = self.value("SELECT version FROM migrations WHERE room = ?", room) or 0
+        if version > len(steps):
+            raise SutlerError("newer_state", f"{self.path} was written by a newer Sutler.", "Upgrade Sutler.")
+        return version
+
+    def _enter_wal(self) -> None:
+        # The switch ignores the busy timeout when several processes create the file at once.
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                self.db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except sqlite3.DatabaseError as error:
+            damaged = not isinstance(error, sqlite3.OperationalError)
+            next = "Restore it from a backup, or move it away." if damaged else "Check the disk and try again."
+            code = "damaged_state" if damaged else "bad_state"
+            raise SutlerError(code, f"{self.path} cannot be used: {error}.", next) from error
+
+
+def _statements(script: str) -> Iterator[str]:
+    """`executescript` would commit the transaction, so statements run one by one."""
+    statement = ""
+    for piece in script.split(";"):
+        statement += piece + ";"
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sutler.system.home import Home
+from sutler.system.settings import load_settings
+from tests.support.scratch import Scratch
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def sutler(tmp_path_factory, monkeypatch):
+    """No test sees the real home folder, state, keyring or registry."""
+    scratch = Scratch(tmp_path_factory.mktemp("s"))
+    for name in [name for name in os.environ if name.startswith(("SUTLER_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    for name, value in scratch.env.items():
+        monkeypatch.setenv(name, value)
+    with scratch.cleanup:
+        yield scratch
+
+
+@pytest.fixture
+async def make_machine(sutler):
+    """`make_machine(clock=..., autonomy="ask")` gives an in-process Machine on the scratch state."""
+    from sutler.system.machine import Machine
+
+    made = []
+
+    def make(clock=None, **chosen):
+        sutler.configure(**chosen)
+        home = Home(sutler.state)
+        made.append(Machine(home, load_settings(home.config, sutler.env), *filter(None, [clock])))
+        return made[-1]
+
+    yield make
+    for machine in made:
+        await machine.close()

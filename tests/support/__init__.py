@@ -1,0 +1,1 @@
+"""What the tests share: a scratch Sutler, test servers and real programs."""
