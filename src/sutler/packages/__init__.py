@@ -1,0 +1,1 @@
+"""Installing a package once, pinned, and finding out how to start it."""
