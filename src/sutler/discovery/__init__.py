@@ -1,0 +1,1 @@
+"""Finding capabilities: the registry's mirror, the starter catalog, and ranking by keywords and by meaning."""

@@ -1,0 +1,96 @@
+"""A database that can always be rebuilt: one that is damaged or deleted is made anew, also under a running Sutler."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from sutler.core.errors import SutlerError
+from sutler.system.store import Store
+
+T = TypeVar("T")
+
+SIGNS_OF_DAMAGE = ("no such table", "no such column", "vtable constructor", "malformed", "file format")
+
+
+class Cache:
+    def __init__(self, path: Path, schema: str) -> None:
+        self.path = path
+        self.openings = 0
+        self._schema = schema
+        self._store: Store | None = None
+        self._inode = 0
+
+    def use(self, work: Callable[[Store], T]) -> T:
+        """Run `work`. If it meets damage, it runs once more on an empty database."""
+        try:
+            return work(self._open())
+        except (SutlerError, sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            if not _is_damage(error):
+                raise
+        self._discard()
+        return work(self._open())
+
+    def write(self, work: Callable[[Store], T]) -> T:
+        """As `use`, in one transaction."""
+
+        def whole(store: Store) -> T:
+            with store.transaction():
+                return work(store)
+
+        return self.use(whole)
+
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        return self.use(lambda store: store.rows(sql, *parameters))
+
+    def edition(self) -> tuple[int, int, int]:
+        """Differs after any process has written."""
+        version, own = self.use(lambda store: (store.value("PRAGMA data_version"), store.db.total_changes))
+        return self.openings, version, own
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+            self._store = None
+
+    def _open(self) -> Store:
+        if self._store and self._inode == self._inode_now():
+            return self._store
+        self.close()
+        try:
+            self._store = Store(self.path)
+        except OSError as error:
+            message = f"{self.path.parent} cannot be used: {error.strerror}."
+            raise SutlerError("bad_state", message, "Ask the owner to delete it; it is only a cache.") from error
+        self._inode = self._inode_now()
+        self.openings += 1
+        try:
+            self._store.migrate("cache", [self._schema])
+        except SutlerError:
+            self.close()
+            raise
+        return self._store
+
+    def _inode_now(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except OSError:
+            return 0
+
+    def _discard(self) -> None:
+        replaced = self._store is not None and self._inode != self._inode_now()  # by another process, meanwhile
+        self.close()
+        for suffix in () if replaced else ("-wal", "-shm", ""):
+            with contextlib.suppress(OSError):
+                Path(f"{self.path}{suffix}").unlink()
+
+
+def _is_damage(error: Exception) -> bool:
+    if isinstance(error, SutlerError) and error.code in ("damaged_state", "newer_state"):
+        return True
+    if isinstance(error, SutlerError | sqlite3.OperationalError):
+        return any(sign in str(error) for sign in SIGNS_OF_DAMAGE)
+    return not isinstance(error, sqlite3.ProgrammingError)
