@@ -1,0 +1,127 @@
+"""A running program: its pipes, and its end, which is the end of all that it started."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sutler.core.access import Access
+from sutler.system.logs import StderrLog
+
+if TYPE_CHECKING:
+    from sutler.system.reaper import Tree
+    from sutler.system.sandbox.cell import Cell
+
+EOF_SECONDS = 1.0  # to leave once stdin is closed
+TERM_SECONDS = 1.5  # to leave after SIGTERM
+DRAIN_SECONDS = 2.0  # for the pipes to close once the tree is dead; a process outside it may have been handed them
+KILL_ROUNDS = 100
+KILL_PAUSE_SECONDS = 0.02
+
+
+class _Reader(asyncio.Protocol):
+    def __init__(self, on_data: Callable[[bytes], None]) -> None:
+        self.data_received = on_data  # type: ignore[assignment,method-assign]  # no frame of ours on the hot path
+        self.closed = asyncio.get_running_loop().create_future()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.closed.done():
+            self.closed.set_result(None)
+
+
+class Child:
+    def __init__(self, tree: "Tree", log: StderrLog, cell: "Cell | None", port: int | None) -> None:
+        self.pid = tree.process.pid
+        self.port = port  # where Sutler reaches `launch.listens` on 127.0.0.1
+        self._tree = tree
+        self._log = log
+        self._cell = cell
+        self._stdin: asyncio.WriteTransport | None = None
+        self._outputs: list[tuple[asyncio.ReadTransport, _Reader]] = []
+        self._stopping: asyncio.Task[None] | None = None
+        loop = asyncio.get_running_loop()
+        self._exited: asyncio.Future[int] = loop.create_future()
+        self.ended = loop.create_task(self._see_out())
+        threading.Thread(target=self._await_exit, args=(loop,), name=f"wait-{self.pid}", daemon=True).start()
+
+    async def connect(self, on_output: Callable[[bytes], None], on_error: Callable[[bytes], None]) -> None:
+        loop, process = asyncio.get_running_loop(), self._tree.process
+        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_error), process.stderr))
+        self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_output), process.stdout))
+
+    def write(self, data: bytes) -> None:
+        """Never blocks. What is written to a child that has gone is dropped; `wait` tells of that."""
+        if (stdin := self._stdin) is not None and not stdin.is_closing():
+            stdin.write(data)
+
+    def close_input(self) -> None:
+        """After what was written has been sent."""
+        if self._stdin is not None:
+            self._stdin.close()
+
+    async def wait(self) -> int:
+        """The exit code, or minus the signal, once the output is drained and the rest of the tree is gone."""
+        return await asyncio.shield(self.ended)
+
+    async def stop(self) -> None:
+        """Closes stdin, then sends SIGTERM, then SIGKILL. It carries on if the caller is cancelled."""
+        if self._stopping is None:
+            self._stopping = asyncio.create_task(self._escalate())
+        await self.wait()
+
+    def kill(self) -> None:
+        if not self.ended.done():
+            self._tree.kill()
+
+    def stderr_tail(self) -> str:
+        return self._log.tail()
+
+    def lacked(self, failure: str) -> Access | None:
+        """The further access that would explain this failure."""
+        return self._cell.lacked(failure) if self._cell else None
+
+    async def _escalate(self) -> None:
+        self.close_input()
+        if not (await asyncio.wait([self._exited], timeout=EOF_SECONDS))[0]:
+            self._tree.terminate(spare_leader=bool(self._cell and self._cell.has_keeper))
+            if not (await asyncio.wait([self._exited], timeout=TERM_SECONDS))[0]:
+                self.kill()
+
+    def _await_exit(self, loop: asyncio.AbstractEventLoop) -> None:
+        code = self._tree.process.wait()
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            loop.call_soon_threadsafe(lambda: self._exited.done() or self._exited.set_result(code))
+
+    async def _see_out(self) -> int:
+        try:
+            code = await self._exited
+            for _ in range(KILL_ROUNDS):
+                if not self._tree.kill():
+                    break
+                await asyncio.sleep(KILL_PAUSE_SECONDS)
+            await self._drain()
+            return code
+        except asyncio.CancelledError:
+            self._tree.kill()
+            raise
+        finally:
+            self._release()
+
+    async def _drain(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                while len(self._outputs) < 2:  # it left before `connect` was done
+                    await asyncio.sleep(0.001)
+                await asyncio.wait([reader.closed for _, reader in self._outputs])
+
+    def _release(self) -> None:
+        if self._stdin is not None and (self._stdin.get_write_buffer_size() or not self._stdin.is_closing()):
+            self._stdin.abort()
+        for transport, _ in self._outputs:
+            transport.close()
+        self._log.close()
+        self._tree.release()
+        if self._cell:
+            self._cell.close()

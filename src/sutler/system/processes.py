@@ -1,0 +1,147 @@
+"""Every program that Sutler runs starts here: scrubbed, confined when asked, logged, and never left behind."""
+
+import asyncio
+import errno
+import os
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sutler.core.errors import StartFailure
+from sutler.system.audit import Audit
+from sutler.system.child import Child
+from sutler.system.environment import environment_for
+from sutler.system.home import Home
+from sutler.system.launch import Finished, Launch
+from sutler.system.logs import StderrLog
+from sutler.system.programs import find_program
+from sutler.system.sandbox.backend import Backend
+from sutler.system.settings import Settings
+
+if sys.platform == "win32":
+    from sutler.system.jobs import Reaper
+else:
+    from sutler.system.reaper import Reaper
+
+if TYPE_CHECKING:
+    from sutler.system.sandbox.cell import Cell
+
+__all__ = ["Backend", "Child", "Processes"]
+
+OnData = Callable[[bytes], None]
+
+
+class Processes:
+    def __init__(self, home: Home, settings: Settings, audit: Audit, redact: Callable[[Any], Any]) -> None:
+        self._home = home
+        self._settings = settings
+        self._audit = audit
+        self._redact = redact
+        self._reaper = Reaper()
+        self._children: set[Child] = set()
+
+    def backend(self) -> Backend:
+        """The sandbox in force."""
+        return self._backend
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return Backend("none", why="No back end passed the self-test.")
+
+    async def spawn(self, launch: Launch, on_output: OnData) -> Child:
+        """Raises StartFailure, naming the cause."""
+        return await self._start(launch, on_output, None)
+
+    async def run(self, launch: Launch, *, input: bytes = b"", timeout: float, max_output: int = 1 << 20) -> Finished:
+        """Runs it to its end. `max_output` bounds each stream: of stderr the end is kept, and the program goes on."""
+        stdout, stderr = bytearray(), bytearray()
+        overflow = asyncio.get_running_loop().create_future()
+
+        def on_output(data: bytes) -> None:
+            if not overflow.done():
+                stdout.extend(data)
+                if len(stdout) > max_output:
+                    overflow.set_result(None)
+
+        def on_error(data: bytes) -> None:
+            stderr.extend(data)
+            del stderr[: max(0, len(stderr) - max_output)]
+
+        child = await self._start(launch, on_output, on_error)
+        try:
+            child.write(input)
+            child.close_input()
+            done, _ = await asyncio.wait([child.ended, overflow], timeout=timeout, return_when="FIRST_COMPLETED")
+        finally:
+            child.kill()
+            code = await child.wait()
+        cut_short = overflow.done() or not done
+        output = bytes(stdout[:max_output]), bytes(stderr)
+        return Finished(None if cut_short else code, *output, timed_out=not done, overflowed=overflow.done())
+
+    async def close(self) -> None:
+        await asyncio.gather(*(child.stop() for child in self._children))
+        self._reaper.close()
+
+    async def _start(self, launch: Launch, on_output: OnData, on_error: OnData | None) -> Child:
+        env = environment_for(launch, self._settings.passthrough(launch.alias))
+        argv = [str(_program(launch, env["PATH"])), *launch.argv[1:]]
+        cell = await self._confine(launch, argv, env) if launch.confinement else None
+        try:
+            if cell:
+                tree = self._reaper.start(cell.argv, env=cell.env, cwd=cell.cwd, pass_fds=cell.descriptors)
+            else:
+                tree = self._reaper.start(argv, env=env, cwd=launch.cwd)
+        except (OSError, ValueError) as error:
+            if cell:
+                cell.close()
+            raise StartFailure(_why_not(argv[0], launch.cwd, error)) from error
+        log = StderrLog(self._home.log(launch.alias), self._redact)
+        child = Child(tree, log, cell, launch.listens)
+        self._children.add(child)
+        child.ended.add_done_callback(lambda _: self._children.discard(child))
+
+        def log_and_keep(data: bytes) -> None:
+            log.feed(data)
+            if on_error:
+                on_error(data)
+
+        try:
+            await child.connect(on_output, log_and_keep)
+            if cell:
+                child.port = await cell.open(child)
+        except BaseException:
+            child.kill()
+            raise
+        return child
+
+    async def _confine(self, launch: Launch, argv: list[str], env: dict[str, str]) -> "Cell":
+        raise StartFailure(f"{launch.alias} must run in a sandbox, and there is none. {self.backend().why}")
+
+
+def _program(launch: Launch, path: str) -> Path:
+    if not launch.argv or not launch.argv[0] or any("\0" in word for word in launch.argv):
+        raise StartFailure("The command is empty, or holds a NUL character.")
+    name = os.path.expanduser(launch.argv[0])
+    if os.path.dirname(name):
+        name = os.path.join(launch.cwd or "", name)
+    if program := find_program(name, path):
+        return program
+    if not os.path.dirname(name):
+        raise StartFailure(f"The program {name} was not found, on PATH or in the usual places.")
+    if not os.path.exists(name):
+        raise StartFailure(f"The program {name} was not found: there is no such file.")
+    raise StartFailure(f"{name} is {'a folder, not a program' if os.path.isdir(name) else 'not executable'}.")
+
+
+def _why_not(program: str, cwd: Path | None, error: Exception) -> str:
+    if cwd and not os.path.isdir(cwd):
+        return f"The working folder {cwd} does not exist."
+    causes: dict[int | None, str] = {
+        errno.ENOENT: "the interpreter that it names was not found",
+        errno.ENOEXEC: "it is not a program for this machine, and has no #! line",
+    }
+    cause = causes.get(error.errno, error.strerror) if isinstance(error, OSError) else error
+    return f"{program} could not be started: {cause}."

@@ -1,0 +1,192 @@
+"""No process outlives Sutler, even after SIGKILL.
+
+A child's tree is its process group and their descendants. On Linux it is also every process that bears its mark: a
+number kept in RLIMIT_LOCKS, which the kernel has not used since 2.4. Unlike a group, a parent or a variable, the mark
+survives setsid, a double fork and a cleared environment.
+
+One `sh` waits on a pipe that only Sutler holds. When the pipe closes, it ends every tree that is left.
+"""
+
+import contextlib
+import itertools
+import os
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+RLIMIT_LOCKS = 10
+LIST_SECONDS = 5
+EXIT_SECONDS = 5
+
+# $1 begins this Sutler's marks. Each line on stdin is "groups ...", the live ones, or "folder PATH", to remove.
+SCRIPT = r"""
+trap '' HUP INT TERM
+mark=$1 groups=
+shift
+while read -r kind rest; do
+    case $kind in groups) groups=$rest ;; folder) set -- "$rest" "$@" ;; esac
+done
+members() {
+    if [ -r /proc/self/limits ]; then
+        grep -ls "^Max file locks  *$mark[0-9]\{8\} " /proc/[0-9]*/limits | cut -d/ -f3
+    elif [ -n "$groups" ]; then
+        ps -A -o pid= -o ppid= -o pgid= | awk -v groups=" $groups " '
+            { parent[$1] = $2; if (index(groups, " " $3 " ")) ours[$1] = 1 }
+            END { for (pid in parent) for (up = pid; up > 1; up = parent[up]) if (up in ours) { print pid; break } }'
+    fi
+}
+send() { for group in $groups; do kill -s "$1" -- "-$group"; done; [ -z "$found" ] || kill -s "$1" $found; }
+found=$(members)
+if [ -n "$groups$found" ]; then
+    send TERM
+    sleep 1
+    [ -r /proc/self/limits ] && found=
+    for round in 1 2 3 4 5; do found="$found $(members)"; send KILL; found= groups=; done
+fi
+for folder; do rmdir "$folder"/*/ "$folder" || rm -rf "$folder"; done
+"""
+
+
+class Tree:
+    """A child, with all that it started."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", mark: int, reaper: "Reaper") -> None:
+        self.process = process
+        self._mark = mark
+        self._reaper = reaper
+        self._seen: set[int] = set()
+
+    def members(self) -> set[int]:
+        """The live ones."""
+        if sys.platform == "linux":
+            return {pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if self._bears_mark(pid)}
+        self._seen = _descendants(self.process.pid, self._seen)
+        return self._seen
+
+    def terminate(self, spare_leader: bool = False) -> None:
+        """A leader that only holds the sandbox open is spared, since its death would kill the rest at once."""
+        if spare_leader:
+            _send(self.members() - {self.process.pid}, signal.SIGTERM)
+        else:
+            self._signal(signal.SIGTERM)
+
+    def kill(self) -> bool:
+        """Whether anything was still alive."""
+        return self._signal(signal.SIGKILL)
+
+    def release(self) -> None:
+        self._reaper.forget(self.process.pid)
+
+    def _signal(self, number: int) -> bool:
+        members, strays = self.members(), set()
+        for pid in members:
+            with contextlib.suppress(OSError):
+                if os.getpgid(pid) != self.process.pid:
+                    strays.add(pid)
+        _send({-self.process.pid, *strays}, number)
+        return bool(members)
+
+    def _bears_mark(self, pid: int) -> bool:
+        assert sys.platform == "linux"
+        try:
+            if resource.prlimit(pid, RLIMIT_LOCKS)[0] != self._mark or pid == os.getpid():
+                return False
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                return file.read().rpartition(b") ")[2][:1] not in b"ZX"
+        except OSError:
+            return False
+
+
+class Reaper:
+    def __init__(self) -> None:
+        self._prefix = 10**9 + int.from_bytes(os.urandom(4))
+        self._serials = itertools.count()
+        self._groups: set[int] = set()
+        self._folders: list[str] = []
+        self._watcher: subprocess.Popen[bytes] | None = None
+
+    def start(self, argv: Sequence[str], **options: Any) -> Tree:
+        self._watch()
+        mark = self._prefix * 10**8 + next(self._serials) % 10**8
+        pipe = subprocess.PIPE
+        with _marking(mark):
+            process = subprocess.Popen(
+                argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True, **options
+            )
+        self._groups.add(process.pid)
+        self._tell_groups()
+        return Tree(process, mark, self)
+
+    def forget(self, group: int) -> None:
+        self._groups.discard(group)
+        self._tell_groups()
+
+    def remove_at_exit(self, folder: str) -> None:
+        self._watch()
+        self._folders.append(folder)
+        self._tell(f"folder {folder}")
+
+    def close(self) -> None:
+        if watcher := self._watcher:
+            self._watcher = None
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                watcher.communicate(timeout=EXIT_SECONDS)
+
+    def _watch(self) -> None:
+        if self._watcher is None or self._watcher.poll() is not None:
+            self._watcher = subprocess.Popen(
+                ["/bin/sh", "-c", SCRIPT, "sutler-reaper", str(self._prefix)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+                env={"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"},
+                start_new_session=True,
+            )
+            for folder in self._folders:
+                self._tell(f"folder {folder}")
+
+    def _tell_groups(self) -> None:
+        self._tell(" ".join(["groups", *map(str, self._groups)]))
+
+    def _tell(self, line: str) -> None:
+        if self._watcher and self._watcher.stdin and "\n" not in line:
+            with contextlib.suppress(OSError):
+                self._watcher.stdin.write(os.fsencode(line) + b"\n")
+
+
+@contextlib.contextmanager
+def _marking(mark: int) -> Iterator[None]:
+    """Sutler bears the mark for a moment, so that the child has it from its first instruction."""
+    before = resource.getrlimit(RLIMIT_LOCKS) if sys.platform == "linux" else None
+    if before is None or 0 <= before[1] < mark:
+        yield
+        return
+    resource.setrlimit(RLIMIT_LOCKS, (mark, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(RLIMIT_LOCKS, before)
+
+
+def _send(pids: set[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def _descendants(group: int, known: set[int]) -> set[int]:
+    argv = ["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat="]
+    try:
+        listing = subprocess.run(argv, capture_output=True, text=True, timeout=LIST_SECONDS).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return set()
+    rows = [tuple(map(int, row[:3])) for row in map(str.split, listing.splitlines()) if not row[3].startswith("Z")]
+    found = {pid for pid, _, its_group in rows if its_group == group or pid in known}
+    while more := {pid for pid, parent, _ in rows if parent in found} - found:
+        found |= more
+    return found
