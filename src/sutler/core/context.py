@@ -9,7 +9,6 @@ import msgspec
 from sutler.core.data import Json
 
 Progress = Callable[[float, float | None, str | None], None]  # done, total, message
-Ask = Callable[[str, Json], Awaitable[Json]]  # the method and params of a question for the host; its result
 Notify = Callable[[str, Json], None]  # the method and params of a notification for the host
 Consent = Literal["once", "host", "always", "deny"]  # "host": until this host disconnects
 Confirm = Callable[[str], Awaitable[Consent | None]]  # shows the owner a request; None when there was no answer
@@ -17,8 +16,13 @@ Confirm = Callable[[str], Awaitable[Consent | None]]  # shows the owner a reques
 MAX_DEPTH = 8
 
 
+class Ask(Protocol):
+    async def __call__(self, method: str, params: Json, key: str = "") -> Json:
+        """Put a question, such as `elicitation/create`, to the host. `key` is the asker's own name for it."""
+
+
 class Context(msgspec.Struct, kw_only=True):
-    host: str  # one connection, token or command; stored results and "until it disconnects" rules belong to it
+    host: str  # one connection or command; "token:NAME" or "token:NAME/SESSION" over HTTP
     project: Path | None
     door: str  # tool, mount, native, cli, console, probe, written, script or trigger
     progress: Progress | None = None
@@ -35,6 +39,11 @@ class Context(msgspec.Struct, kw_only=True):
     def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
         if self.progress:
             self.progress(done, total, message)
+
+    @property
+    def tenant(self) -> str:
+        """Holders of different tokens are kept apart; the owner's own hosts and commands share one tenant, ""."""
+        return self.host.partition("/")[0] if self.host.startswith("token:") else ""
 
     def sees(self, alias: str) -> bool:
         return self.sources is None or alias in self.sources

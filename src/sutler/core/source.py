@@ -38,6 +38,7 @@ class Listing(msgspec.Struct, frozen=True):
     extras: dict[str, list[Json]] = {}  # MCP "prompts", "resources" and "resourceTemplates"
     about: Json = {}  # such as the server's name and protocol revision
     problems: list[str] = []  # definitions that were skipped, and why
+    probes: bool = False  # whether verification may try its harmless capabilities
 
 
 class Intent(msgspec.Struct, frozen=True):
@@ -111,6 +112,8 @@ class Source(ABC):
 
     The broker calls `start` once before the first `call`, and `close` once, also when `start` failed.
     """
+
+    pages_itself = False  # its results are never cut to a preview
 
     async def start(self) -> None:  # noqa: B027
         """Launch or connect. Raises StartFailure, or NeedsInput for a missing secret or login."""

@@ -1,0 +1,1 @@
+"""An MCP server as a source, in either protocol generation and over any transport."""

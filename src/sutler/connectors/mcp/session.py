@@ -1,0 +1,155 @@
+"""Requests to one MCP server: each gets its own progress and questions, and cancelling one tells the server."""
+
+import asyncio
+
+from sutler.connectors.mcp.transport import Transport
+from sutler.core import mcp
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import Refusal, SutlerError
+from sutler.core.source import Link
+from sutler.system import jsonrpc
+from sutler.system.tasks import Tasks
+
+MAX_ROUNDS = 20  # of `input_required` in one call
+RETRY_SECONDS = 0.2  # before repeating a call that returned state and no question
+
+
+class Session:
+    def __init__(self, transport: Transport, link: Link, roots: list[Json]) -> None:
+        self.revision = ""
+        self.ended = ""
+        self.tasks = Tasks()
+        # The server is shared and outlives any host, so it is told of all that some host could answer.
+        self.abilities: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
+        self.abilities |= {"roots": {}} if roots else {}
+        self.link = link
+        self._transport = transport
+        self._roots = roots
+        self._requests = jsonrpc.Requests()
+        self._calls: dict[int, Context] = {}
+
+    async def request(self, method: str, params: Json, context: Context | None = None) -> Json:
+        """The complete result. Raises Refusal for the server's error."""
+        result = await self.exchange(method, params, context, self.revision)
+        rounds = 0
+        while result.get("resultType") == "input_required":
+            if (rounds := rounds + 1) > MAX_ROUNDS:
+                raise SutlerError("source_error", "The server keeps asking for input.", "Try other arguments.")
+            retry = params | await self._answers(result, context)
+            result = await self.exchange(method, retry, context, self.revision)
+        return result
+
+    async def exchange(self, method: str, params: Json, context: Context | None, revision: str) -> Json:
+        """One request and its answer."""
+        if self.ended:
+            raise self._gone()
+        id, future = self._requests.open()
+        meta: Json = {}
+        if context:
+            self._calls[id] = context
+            # Always asked for, since progress restarts the call's clock.
+            meta = {**context.meta, "progressToken": id}
+        if revision == mcp.MODERN:
+            abilities = self.abilities if context is None else self._abilities_for(context)
+            meta |= {mcp.REVISION: revision, mcp.CLIENT_ABILITIES: abilities, mcp.CLIENT_INFO: mcp.SUTLER}
+        elif meta:
+            meta.pop(mcp.LOG_LEVEL, None)
+        try:
+            self._transport.send(jsonrpc.request(id, method, {**params, "_meta": meta} if meta else params))
+            return await future
+        finally:
+            self._calls.pop(id, None)
+            if self._requests.drop(id) and self.revision and not self.ended:
+                self.notify("notifications/cancelled", {"requestId": id})
+
+    def notify(self, method: str, params: Json | None = None) -> None:
+        self._transport.send(jsonrpc.notification(method, params))
+
+    def receive(self, message: Json, cause: int | None = None) -> None:
+        if (method := message.get("method")) is None:
+            self._requests.settle(message)
+        elif jsonrpc.is_id(id := message.get("id")):
+            assert id is not None
+            self.tasks.start(self._reply(id, str(method), mcp.member(message, "params"), self._asker(cause)))
+        else:
+            self._on_notification(str(method), mcp.member(message, "params"), cause)
+
+    def fail(self, id: int, error: Exception) -> None:
+        self._requests.fail(id, error)
+
+    def end(self, reason: str) -> None:
+        if not self.ended:
+            self.ended = reason
+            self._requests.fail_all(self._gone())
+            self.link.ended(reason)
+
+    def _gone(self) -> SutlerError:
+        return SutlerError(
+            "source_stopped",
+            f"The server {self.ended} before it answered.",
+            "The call may have run, so it was not repeated. The server starts again on its next use.",
+            stderr=self._transport.failure("").stderr[-1500:] or None,
+        )
+
+    def _on_notification(self, method: str, params: Json, cause: int | None) -> None:
+        if method == "notifications/progress":
+            token, done, total, text = (params.get(key) for key in ("progressToken", "progress", "total", "message"))
+            if type(token) is int and (context := self._calls.get(token)) and isinstance(done, int | float):
+                total = total if isinstance(total, int | float) else None
+                context.report(done, total, text if isinstance(text, str) else None)
+        elif method.endswith("/list_changed"):
+            self.link.changed()
+        elif method in ("notifications/message", "notifications/elicitation/complete"):
+            if (context := self._asker(cause)) and context.notify:
+                context.notify(method, params)
+        elif method == "notifications/resources/updated":
+            self.link.notified(method, params)
+
+    def _asker(self, cause: int | None) -> Context | None:
+        """Whose call a message belongs to. On stdio it does not say, so it is relayed only if one host is calling."""
+        if cause is not None:
+            return self._calls.get(cause)
+        contexts = list(self._calls.values())
+        return contexts[-1] if len({context.host for context in contexts}) == 1 else None
+
+    def _abilities_for(self, context: Context) -> Json:
+        hosts = {name: context.abilities[name] for name in mcp.QUESTIONS.values() if name in context.abilities}
+        return (hosts if context.ask else {}) | ({"roots": {}} if self._roots else {})
+
+    async def _reply(self, id: int | str, method: str, params: Json, context: Context | None) -> None:
+        try:
+            reply = jsonrpc.answer(id, await self._answer(method, params, context))
+        except Refusal as refused:
+            reply = jsonrpc.refusal(id, refused.error)
+        except SutlerError as error:
+            reply = jsonrpc.refusal(id, {"code": mcp.INTERNAL_ERROR, "message": error.message})
+        if not self.ended:
+            self._transport.send(reply)
+
+    async def _answer(self, method: str, params: Json, context: Context | None, key: str = "") -> Json:
+        """Relayed to the host if it can answer, and otherwise declined at once."""
+        if method == "ping":
+            return {}
+        if method == "roots/list" and self._roots:
+            return {"roots": self._roots}
+        if context and context.ask and mcp.can_answer(context.abilities, method, params):
+            return await context.ask(method, params, key)
+        if method == "elicitation/create":
+            return {"action": "cancel"}
+        if method == "roots/list":
+            return {"roots": []}
+        raise jsonrpc.refuse(mcp.NO_METHOD, f"the host cannot answer {method}")
+
+    async def _answers(self, result: Json, context: Context | None) -> Json:
+        """What to add to a call that returned `input_required`."""
+        questions = mcp.member(result, "inputRequests")
+        retry = {"requestState": result["requestState"]} if "requestState" in result else {}
+        if not questions:
+            await asyncio.sleep(RETRY_SECONDS)
+            return retry
+        asked = ((key, mcp.member(questions, key)) for key in questions)
+        answers = await asyncio.gather(
+            *(self._answer(str(one.get("method")), mcp.member(one, "params"), context, key) for key, one in asked)
+        )
+        return retry | {"inputResponses": dict(zip(questions, answers, strict=True))}

@@ -1,0 +1,186 @@
+"""An MCP server behind the Source seam. Definitions, arguments and results pass through unchanged."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from sutler.connectors.mcp import listing
+from sutler.connectors.mcp.handshake import greet, may_have_choked
+from sutler.connectors.mcp.session import Session
+from sutler.connectors.mcp.transport import Transport
+from sutler.core import mcp
+from sutler.core.access import Access
+from sutler.core.context import Context
+from sutler.core.data import Json, digest
+from sutler.core.errors import Refusal, StartFailure, SutlerError
+from sutler.core.results import json_result
+from sutler.core.source import Capability, Link, Listing, Source, SourceRecord
+from sutler.system.machine import Machine
+
+EXTRAS_SECONDS = 10  # for prompts and resources, which must not keep the tools waiting
+RELISTEN_SECONDS = (1, 5, 30, 120)
+
+
+class McpSource(Source):
+    def __init__(self, machine: Machine, record: SourceRecord, link: Link, transport: Transport) -> None:
+        self._machine = machine
+        self._record = record
+        self._link = link
+        self._transport = transport
+        self._session: Session | None = None
+        self._about: Json = {}
+        self._subscribed: set[str] = set()
+
+    async def start(self) -> None:
+        known_legacy = self._legacy_mark.exists()
+        try:
+            session = await self._connect(legacy_first=known_legacy)
+        except StartFailure as failure:
+            if known_legacy or failure.exit_code is None or not may_have_choked(failure):
+                raise
+            await self.close()
+            session = await self._connect(legacy_first=True)
+        session.link = self._link
+        if session.revision == mcp.MODERN:
+            kinds = ("tools", "prompts", "resources")
+            if wanted := {f"{kind}ListChanged": True for kind in kinds if self._declares(kind, "listChanged")}:
+                session.tasks.start(self._listen(session, wanted))
+        elif self._transport.fragile and not known_legacy:
+            with contextlib.suppress(OSError):
+                self._legacy_mark.parent.mkdir(parents=True, exist_ok=True)
+                self._legacy_mark.touch()
+
+    async def listing(self) -> Listing:
+        session, declared = self._live, mcp.member(self._about, "capabilities")
+        problems: list[str] = []
+        extras: dict[str, list[Json]] = {}
+        try:
+            async with asyncio.timeout(self._machine.settings.mount_timeout):
+                tools = self._transport.usable(await listing.list_tools(session, declared, problems))
+            try:
+                async with asyncio.timeout(EXTRAS_SECONDS):
+                    extras = await listing.list_extras(session, declared, problems)
+            except TimeoutError:
+                problems.append("It did not list its prompts and resources in time.")
+        except (TimeoutError, SutlerError) as error:
+            raise self._failure(error, "list its tools") from error
+        about = {"protocol": session.revision, "server": mcp.member(self._about, "serverInfo")}
+        if isinstance(instructions := self._about.get("instructions"), str):
+            about["instructions"] = instructions
+        return Listing(listing.capabilities(tools, declared), extras, about, problems, probes=True)
+
+    async def call(self, capability: Capability, arguments: Json, context: Context) -> Json:
+        if capability.relay:
+            result = await self._relay(capability.name, arguments, context)
+            return result if context.door == "native" else _as_tool_result(result)
+        params = {"name": capability.name, "arguments": arguments}
+        if "execution" in capability.definition and self._needs_task(capability):
+            return await self._call_as_task(params, context)
+        return self._plain(await self._live.request("tools/call", params, context))
+
+    def lacked(self, failure: str) -> Access | None:
+        return self._transport.lacked(failure)
+
+    async def close(self) -> None:
+        if session := self._session:
+            self._session, session.link = None, Link()
+            session.end("was stopped")
+            await session.tasks.close()
+            await self._transport.close()
+
+    @property
+    def _live(self) -> Session:
+        if self._session is None:
+            raise SutlerError("source_stopped", "The server was stopped before the call was sent.", "Try again.")
+        return self._session
+
+    @property
+    def _legacy_mark(self) -> Path:
+        """Saves a server that is known to be of the older generation from being asked again."""
+        return self._machine.home.cache / "legacy-servers" / digest([self._record.identity, self._record.version])[:24]
+
+    async def _connect(self, *, legacy_first: bool) -> Session:
+        session = self._session = Session(self._transport, Link(), self._roots())
+        try:
+            async with asyncio.timeout(self._machine.settings.mount_timeout):
+                await self._transport.open(session)
+                self._about = await greet(session, legacy_first=legacy_first, fragile=self._transport.fragile)
+        except (TimeoutError, SutlerError) as error:
+            raise self._failure(error, "start") from error
+        return session
+
+    def _failure(self, error: Exception, goal: str) -> Exception:
+        if isinstance(error, TimeoutError):
+            seconds = self._machine.settings.mount_timeout
+            return self._transport.failure(f"The server did not {goal} within {seconds:g} s (`mount_timeout`).")
+        if isinstance(error, Refusal):
+            return self._transport.failure(f"The server refused to {goal}: {error.error.get('message')}")
+        if self._session and self._session.ended:
+            return self._transport.failure(f"The server {self._session.ended} before it could {goal}.")
+        return error
+
+    def _roots(self) -> list[Json]:
+        """A confined server that asks where it may work is told its grants."""
+        record = self._record
+        if record.brought or not record.runs_code or not record.access.folders:
+            return []
+        folders = [*map(Path, record.access.write + record.access.read), self._machine.home.outbox(record.space)]
+        return [{"uri": folder.as_uri(), "name": folder.name} for folder in dict.fromkeys(folders)]
+
+    def _declares(self, kind: str, feature: str) -> bool:
+        return bool(mcp.member(mcp.member(self._about, "capabilities"), kind).get(feature))
+
+    async def _listen(self, session: Session, wanted: Json) -> None:
+        """A modern server announces changes only on a request that is left open."""
+        for pause in RELISTEN_SECONDS:
+            try:
+                await session.request("subscriptions/listen", {"notifications": wanted})
+            except Refusal:
+                return
+            except SutlerError:
+                if session.ended:
+                    return
+            await asyncio.sleep(pause)
+            self._link.changed()  # nothing is replayed
+
+    async def _relay(self, method: str, params: Json, context: Context) -> Json:
+        session = self._live
+        if method != "resources/subscribe" or session.revision != mcp.MODERN:
+            return self._plain(await session.request(method, params, context))
+        if params["uri"] not in self._subscribed:
+            self._subscribed.add(params["uri"])
+            session.tasks.start(self._listen(session, {"resourceSubscriptions": [params["uri"]]}))
+        return {}
+
+    def _needs_task(self, capability: Capability) -> bool:
+        required = mcp.member(capability.definition, "execution").get("taskSupport") == "required"
+        return required and self._live.revision != mcp.MODERN
+
+    async def _call_as_task(self, params: Json, context: Context) -> Json:
+        session = self._live
+        task = {
+            "taskId": mcp.member(await session.request("tools/call", params | {"task": {}}, context), "task").get(
+                "taskId"
+            )
+        }
+        try:
+            return await session.request("tasks/result", task, context)
+        except asyncio.CancelledError:
+            session.tasks.start(session.request("tasks/cancel", task))
+            raise
+
+    @staticmethod
+    def _plain(result: Json) -> Json:
+        """Without the envelope of the server's generation, which need not be the host's."""
+        if result.pop("resultType", None):
+            meta = mcp.member(result, "_meta")
+            if meta.pop(mcp.SERVER_INFO, None) and not meta:
+                del result["_meta"]
+        return result
+
+
+def _as_tool_result(result: Json) -> Json:
+    """A resource's contents become native blocks; any other answer is JSON."""
+    if isinstance(contents := result.get("contents"), list):
+        return {"content": [{"type": "resource", "resource": content} for content in contents]}
+    return json_result({key: value for key, value in result.items() if key not in ("ttlMs", "cacheScope")})

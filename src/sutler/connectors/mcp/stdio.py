@@ -1,0 +1,90 @@
+"""An MCP server in a child process. Lines on its stdout that are not protocol are logged and skipped."""
+
+import asyncio
+import contextlib
+import signal
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sutler.connectors.mcp.transport import Peer, Transport
+from sutler.core.access import Access
+from sutler.core.data import Json, decode, encode
+from sutler.core.errors import StartFailure
+from sutler.system.jsonrpc import Lines, line
+from sutler.system.launch import Launch
+from sutler.system.machine import Machine
+
+if TYPE_CHECKING:
+    from sutler.system.processes import Child
+
+KEPT_LINES = 200  # enough for a usage text
+
+
+class StdioTransport(Transport):
+    fragile = True
+
+    def __init__(self, machine: Machine, make_launch: Callable[[], Launch]) -> None:
+        self._machine = machine
+        self._make_launch = make_launch
+        self._child: Child | None = None
+        self._watching: asyncio.Task[None] | None = None
+        self._noise: deque[bytes] = deque(maxlen=KEPT_LINES)
+        self._exit_code: int | None = None
+
+    async def open(self, peer: Peer) -> None:
+        self._peer, self._exit_code, self._child = peer, None, None
+        self._noise.clear()
+        lines = Lines(self._on_value, self._on_junk)
+        self._child = await self._machine.processes.spawn(self._make_launch(), lines.feed)
+        self._watching = asyncio.create_task(self._watch(self._child, lines))
+
+    def send(self, message: Json) -> None:
+        assert self._child
+        self._child.write(line(message))
+
+    async def close(self) -> None:
+        if self._child and (watching := self._watching):
+            await self._child.stop()
+            await asyncio.shield(watching)
+
+    def failure(self, message: str) -> StartFailure:
+        stdout = self._machine.secrets.redact(b"\n".join(self._noise).decode(errors="replace"))
+        stderr = self._child.stderr_tail() if self._child else ""
+        return StartFailure(message, stderr=stderr, stdout=stdout, exit_code=self._exit_code)
+
+    def lacked(self, failure: str) -> Access | None:
+        return self._child.lacked(failure) if self._child else None
+
+    async def _watch(self, child: "Child", lines: Lines) -> None:
+        code = self._exit_code = await child.wait()
+        lines.finish()
+        reason = f"exited with code {code}"
+        with contextlib.suppress(ValueError):
+            reason = f"was ended by {signal.Signals(-code).name}"
+        self._peer.end(reason)
+
+    def _on_value(self, value: Any) -> None:
+        for message in value if isinstance(value, list) else (value,):
+            if isinstance(message, dict) and ("jsonrpc" in message or "id" in message):
+                self._peer.receive(message)
+            else:
+                self._skip(encode(message))
+
+    def _on_junk(self, text: bytes, reason: str) -> None:
+        if reason == Lines.TOO_LONG:  # there is no telling which call it answered
+            self._peer.end(f"was stopped because {reason}")
+            return
+        # A print with no newline leaves its text in front of the next message.
+        if (start := text.find(b'{"')) > 0 and b'"jsonrpc"' in text:
+            with contextlib.suppress(ValueError):
+                message = decode(text[start:])
+                if message.get("jsonrpc") == "2.0" and "method" not in message:
+                    self._peer.receive(message)
+                    text = text[:start]
+        self._skip(text)
+
+    def _skip(self, text: bytes) -> None:
+        self._noise.append(text[:2000])
+        if self._child:
+            self._child.log(b"[stdout] " + text[:2000] + b"\n")

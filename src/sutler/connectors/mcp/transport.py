@@ -1,0 +1,50 @@
+"""How messages reach an MCP server. The protocol itself is the session's business."""
+
+from abc import ABC, abstractmethod
+from typing import Protocol
+
+from sutler.core.access import Access
+from sutler.core.data import Json
+from sutler.core.errors import StartFailure
+
+
+class Peer(Protocol):
+    """The session, as its transport sees it."""
+
+    revision: str  # agreed with the server; empty until then
+
+    def receive(self, message: Json, cause: int | None = None) -> None:
+        """A message from the server. `cause` is the id of our request whose stream carried it, when that is known."""
+
+    def fail(self, id: int, error: Exception) -> None:
+        """This request will get no answer. During the handshake a Refusal means "try the other generation"."""
+
+    def end(self, reason: str) -> None:
+        """The connection is gone. The reason completes "The server ...", as in "exited with code 3"."""
+
+
+class Transport(ABC):
+    # A stdio server may stay silent or exit when it is asked `server/discover`; an HTTP one always answers.
+    fragile = False
+
+    @abstractmethod
+    async def open(self, peer: Peer) -> None:
+        """Launch or connect. May be called again after `close`."""
+
+    @abstractmethod
+    def send(self, message: Json) -> None:
+        """Never blocks and never raises: trouble is reported to the peer."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def usable(self, tools: list[Json]) -> list[Json]:
+        """Sees each tool list, and leaves out the tools that cannot be called this way."""
+        return tools
+
+    def failure(self, message: str) -> StartFailure:
+        """With whatever evidence this transport has."""
+        return StartFailure(message)
+
+    def lacked(self, failure: str) -> Access | None:
+        return None

@@ -1,0 +1,41 @@
+"""The names and numbers of the Model Context Protocol, in both of its generations."""
+
+from sutler import __version__
+from sutler.core.data import Json
+
+MODERN = "2026-07-28"  # no handshake: each request carries its revision
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+
+RESERVED = "io.modelcontextprotocol/"
+REVISION = RESERVED + "protocolVersion"
+CLIENT_ABILITIES = RESERVED + "clientCapabilities"
+CLIENT_INFO = RESERVED + "clientInfo"
+SERVER_INFO = RESERVED + "serverInfo"
+SUBSCRIPTION = RESERVED + "subscriptionId"
+LOG_LEVEL = RESERVED + "logLevel"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+NO_RESOURCE = -32002  # legacy only
+BAD_REVISION = -32022
+
+SUTLER = {"name": "sutler", "version": __version__}
+
+# A question for the host, and the capability that the host must have declared.
+QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+
+
+def can_answer(abilities: Json, method: str, params: Json) -> bool:
+    declared = abilities.get(QUESTIONS.get(method, ""))
+    if not isinstance(declared, dict):
+        return False
+    return method != "elicitation/create" or str(params.get("mode", "form")) in (declared or {"form": {}})
+
+
+def member(value: object, key: str) -> Json:
+    """`value[key]` when both are objects, else an empty one: the other side may send anything."""
+    inner = value.get(key) if isinstance(value, dict) else None
+    return inner if isinstance(inner, dict) else {}
