@@ -1,0 +1,1 @@
+"""MCP servers that are reached over HTTP, and logging in to them."""
