@@ -1,0 +1,90 @@
+"""What an agent offers as capabilities: one for each skill, and three that every agent has."""
+
+import re
+from collections.abc import Sequence
+
+from sutler.connectors.a2a.card import Card, Skill
+from sutler.connectors.a2a.task import Data, File, Message, Part, from_base64
+from sutler.core.data import Json, digest
+from sutler.core.errors import SutlerError
+from sutler.core.source import Capability
+from sutler.core.tools import object_schema
+
+SEND, GET, CANCEL = "send_message", "get_task", "cancel_task"
+MAX_EXAMPLES = 5
+
+_TEXT = {"type": "string"}
+_TASK_ID = {"type": "string", "minLength": 1}
+_WAIT = {"type": "boolean", "description": "false returns at once, without waiting for the task to end."}
+_FILE = object_schema({}, {"url": _TEXT, "text": _TEXT, "base64": _TEXT, "name": _TEXT, "media_type": _TEXT})
+MESSAGE_SCHEMA = object_schema(
+    {"message": {"type": "string", "description": "The request or the answer, in plain words."}},
+    {
+        "data": {"type": "object", "description": "Structured input. Send long ids as strings."},
+        "files": {"type": "array", "items": _FILE, "description": "Each has one of url, text and base64."},
+        "task_id": {"type": "string", "description": "Answers a task that waits for input."},
+        "context_id": {"type": "string", "description": "Goes on with an earlier conversation."},
+        "wait": _WAIT,
+    },
+)
+
+
+def capabilities_of(card: Card, skills: Sequence[Skill]) -> list[Capability]:
+    names = {SEND, GET, CANCEL}
+    offered = []
+    for skill in skills:
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", skill.id).strip("_")[:64]
+        if not name or name in names:
+            name = f"{name or 'skill'}_{digest(skill.id)[:6]}"
+        if name not in names:
+            names.add(name)
+            more = {"title": skill.name or skill.id, "_meta": {"a2a/skill": skill.id}}
+            offered.append(Capability(name, _definition(name, skill_text(skill), MESSAGE_SCHEMA) | more))
+    anything = f"Send any message to the agent {card.name}. {card.description}".strip()
+    look = _definition(
+        GET, "Wait for a task and get its result.", object_schema({"task_id": _TASK_ID}, {"wait": _WAIT})
+    )
+    return [
+        *offered,
+        Capability(SEND, _definition(SEND, anything, MESSAGE_SCHEMA)),
+        Capability(GET, look | {"annotations": {"readOnlyHint": True}}, "read"),
+        Capability(CANCEL, _definition(CANCEL, "Cancel a task.", object_schema({"task_id": _TASK_ID}))),
+    ]
+
+
+def skill_text(skill: Skill) -> str:
+    """All that search should match."""
+    lines = [
+        ": ".join(filter(None, [skill.name, skill.description])) or skill.id,
+        f"Tags: {', '.join(skill.tags)}" if skill.tags else "",
+        f"Examples: {' | '.join(skill.examples[:MAX_EXAMPLES])}" if skill.examples else "",
+        f"Takes: {', '.join(skill.takes)}" if set(skill.takes) - {"text", "text/plain"} else "",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def message_of(capability: Capability, arguments: Json) -> Message:
+    parts: list[Part] = [arguments["message"]] if arguments.get("message") else []
+    parts += [Data(arguments["data"])] if "data" in arguments else []
+    parts += map(_file, arguments.get("files", ()))
+    if not parts:
+        raise SutlerError("bad_arguments", "The message is empty.", "Give `message`, `data` or `files`.")
+    skill = capability.definition.get("_meta", {}).get("a2a/skill", "")
+    return Message(parts, arguments.get("task_id", ""), arguments.get("context_id", ""), skill)
+
+
+def _file(given: Json) -> File:
+    name, media_type = given.get("name", ""), given.get("media_type", "")
+    if len({"url", "text", "base64"} & given.keys()) != 1:
+        raise SutlerError("bad_arguments", "A file needs exactly one of url, text and base64.", "Correct `files`.")
+    if "url" in given:
+        return File(name, media_type, given["url"])
+    if "text" in given:
+        return File(name, media_type or "text/plain", content=given["text"].encode(errors="replace"))
+    if (content := from_base64(given["base64"])) is None:
+        raise SutlerError("bad_arguments", "A file's `base64` is not base64.", "Correct `files`.")
+    return File(name, media_type, content=content)
+
+
+def _definition(name: str, description: str, schema: Json) -> Json:
+    return {"name": name, "description": description, "inputSchema": schema}

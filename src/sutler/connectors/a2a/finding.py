@@ -1,0 +1,126 @@
+"""Finds an agent's card from any URL of the agent. A redirect is followed only within the same site."""
+
+import asyncio
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import msgspec
+
+from sutler.connectors.a2a.card import is_card, resolve, site_of
+from sutler.connectors.a2a.credentials import Credentials
+from sutler.core.data import Json, check_nesting, decode
+from sutler.core.errors import SutlerError
+from sutler.system.files import encoding_of
+from sutler.system.http import read_limited, shown_url, unreachable
+
+if TYPE_CHECKING:
+    import httpx2
+
+WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")  # the second is from before 0.3
+MAX_CARD_BYTES = 4 << 20
+MAX_REDIRECTS = 3
+FIND_SECONDS = 30
+
+
+class Found(msgspec.Struct, frozen=True):
+    url: str
+    document: Json
+    etag: str = ""
+
+
+class Locked(SutlerError):
+    """The card itself is behind a login."""
+
+
+def candidates(url: str) -> list[str]:
+    """Where the card may be, the likeliest first."""
+    parts = urlsplit(url)
+    if parts.path.endswith(".json"):
+        return [url]
+    folder = parts.path.rstrip("/")
+    below, at_root = (
+        [parts._replace(path=base + name, query="", fragment="").geturl() for name in WELL_KNOWN]
+        for base in (folder, "")
+    )
+    return list(dict.fromkeys([*below, url, *at_root]))
+
+
+async def find_card(
+    http: "httpx2.AsyncClient",
+    url: str,
+    credentials: Credentials | None = None,
+    known: Found | None = None,
+    seconds: float = FIND_SECONDS,
+) -> Found:
+    """`known` is an earlier find, which comes back if it is unchanged. Credentials are sent only after a 401."""
+    import httpx2
+
+    failures: list[SutlerError] = []
+    try:
+        async with asyncio.timeout(seconds):
+            for place in dict.fromkeys([*([known.url] if known else []), *candidates(url)]):
+                try:
+                    return await _fetch(http, place, credentials, known)
+                except SutlerError as error:
+                    if error.code not in ("no_card", "too_large", "unauthorized"):
+                        raise
+                    failures.append(error)
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        raise unreachable(error, url) from error
+    if locked := next((failure for failure in failures if isinstance(failure, Locked)), None):
+        raise locked
+    message = f"No Agent Card was found. {' '.join(failure.message for failure in failures)}"
+    raise SutlerError("no_card", message, "Give the URL of the agent, or of its card.")
+
+
+async def _fetch(http: "httpx2.AsyncClient", url: str, credentials: Credentials | None, known: Found | None) -> Found:
+    signed = False
+    for _ in range(MAX_REDIRECTS + 2):
+        cached = known if known and known.url == url and known.etag else None
+        headers = {"Accept": "application/json"} | ({"If-None-Match": cached.etag} if cached else {})
+        request = http.build_request("GET", url, headers=headers)
+        if signed and credentials:
+            await credentials.sign(request, http)
+        response = await http.send(request, stream=True)
+        try:
+            if response.status_code == 304 and cached:
+                return cached
+            if response.status_code == 401 and credentials and not signed:
+                signed = True
+            elif response.has_redirect_location:
+                url = _redirected(url, response.headers["location"])
+            else:
+                return await _read(response, url)
+        finally:
+            await response.aclose()
+    raise _no_card(url, "redirects too often")
+
+
+def _redirected(url: str, location: str) -> str:
+    if site_of(target := resolve(location, url)) != site_of(url):
+        raise _no_card(url, f"redirects to {shown_url(location)}, which must be added itself")
+    return target
+
+
+async def _read(response: "httpx2.Response", url: str) -> Found:
+    if response.status_code == 401:
+        message = f"{shown_url(url)} answered 401: the card itself needs a credential."
+        raise Locked("unauthorized", message, "The owner must set a valid one with `sutler secret set`.")
+    if not response.is_success:
+        raise _no_card(url, f"answered {response.status_code}")
+    if response.headers.get("content-type", "").startswith("text/event-stream"):
+        raise _no_card(url, "is an event stream")
+    body = await read_limited(response, MAX_CARD_BYTES)
+    try:
+        document = decode(body.decode(encoding_of(body)))
+    except ValueError:
+        raise _no_card(url, "is not JSON") from None
+    if not is_card(document):
+        raise _no_card(url, "is JSON, but not a card")
+    check_nesting(document, "The Agent Card")
+    etag = response.headers.get("etag", "")
+    return Found(url, document, etag if etag.isascii() else "")
+
+
+def _no_card(url: str, why: str) -> SutlerError:
+    return SutlerError("no_card", f"{shown_url(url)} {why}.", "Give the URL of the agent, or of its card.")

@@ -1,0 +1,87 @@
+"""Which secrets an agent's card asks for, and where each goes. Chosen when the agent is added, and fixed after that."""
+
+import re
+from collections.abc import Collection
+from typing import Literal
+
+import msgspec
+
+from sutler.connectors.a2a.card import Card, resolve
+from sutler.connectors.a2a.fields import string, strings, table
+from sutler.core.data import Json
+from sutler.core.errors import Missing
+
+WRAPPERS = {  # 1.0 names a scheme's type by the field that holds it
+    "apiKeySecurityScheme": "apikey",
+    "httpAuthSecurityScheme": "http",
+    "oauth2SecurityScheme": "oauth2",
+    "openIdConnectSecurityScheme": "openidconnect",
+    "mtlsSecurityScheme": "mutualtls",
+}
+FIELD_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+OWN_HEADERS = ("host", "accept", "a2a-version", "connection", "content-length", "content-type", "transfer-encoding")
+
+
+class Scheme(msgspec.Struct, frozen=True, omit_defaults=True):
+    secret: str  # its name
+    place: Literal["header", "query", "cookie", "bearer", "basic", "client"]
+    field: str = ""  # the name of the header, parameter or cookie
+    token_url: str = ""  # for client credentials
+    scopes: tuple[str, ...] = ()
+
+    def missing(self) -> Missing:
+        what = {
+            "bearer": "An access token",
+            "basic": "USER:PASSWORD",
+            "client": f"CLIENT_ID:CLIENT_SECRET, exchanged for a token at {self.token_url}",
+        }.get(self.place, f"An API key, sent as the {self.place} {self.field}")
+        return Missing(self.secret, "header", secret=True, description=what)
+
+
+UNDECLARED = Scheme("TOKEN", "bearer")  # for an agent that answers 401 though its card names no scheme
+
+
+class Choice(msgspec.Struct, frozen=True):
+    schemes: tuple[Scheme, ...]
+    required: bool
+    warning: str = ""
+
+
+def choose(card: Card, held: Collection[str] = ()) -> Choice:
+    """The first way in that Sutler supports; but one whose secrets are already `held` goes before it."""
+    wanted = [_scopes_by_scheme(requirement) for requirement in card.requirements]
+    required = bool(wanted) and all(wanted)
+    ways = [
+        [_scheme(name, table(card.schemes.get(name)), scopes, card.url) for name, scopes in way.items()]
+        for way in wanted or [{name: ()} for name in card.schemes]
+    ]
+    usable = [tuple(filter(None, way)) for way in ways if way and all(way)]
+    usable.sort(key=lambda way: not all(scheme.secret in held for scheme in way))
+    if usable:
+        return Choice(usable[0], required)
+    warning = "Its card asks for a kind of credential that Sutler cannot send, such as a client certificate."
+    return Choice((UNDECLARED,), False, warning if required else "")
+
+
+def _scopes_by_scheme(requirement: Json) -> dict[str, tuple[str, ...]]:
+    if isinstance(requirement.get("schemes"), dict):
+        return {name: strings(table(scopes).get("list")) for name, scopes in requirement["schemes"].items()}
+    return {name: strings(scopes) for name, scopes in requirement.items()}
+
+
+def _scheme(name: str, declared: Json, scopes: tuple[str, ...], card_url: str) -> Scheme | None:
+    wrapper = next((key for key in WRAPPERS if key in declared), None)
+    kind, body = (WRAPPERS[wrapper], table(declared[wrapper])) if wrapper else (string(declared.get("type")), declared)
+    secret = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()[:64] or UNDECLARED.secret
+    match kind.lower(), string(body.get("location"), body.get("in"), body.get("scheme")).lower():
+        case "apikey", ("header" | "query" | "cookie") as place:
+            field = string(body.get("name"))
+            usable = FIELD_NAME.fullmatch(field) and field.lower() not in OWN_HEADERS
+            return Scheme(secret, place, field) if usable else None
+        case "http", ("bearer" | "basic") as place:
+            return Scheme(secret, place)
+        case (("oauth2" | "openidconnect"), _):
+            flow = table(table(body.get("flows")).get("clientCredentials"))
+            token_url = resolve(string(flow.get("tokenUrl")), card_url)
+            return Scheme(secret, "client", "", token_url, scopes) if token_url else Scheme(secret, "bearer")
+    return None

@@ -1,0 +1,160 @@
+"""An A2A agent behind the Source seam. Its card may change, but never the sites that its requests go to."""
+
+import asyncio
+import contextlib
+import uuid
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from sutler.connectors.a2a.capabilities import CANCEL, GET, SEND, capabilities_of, message_of
+from sutler.connectors.a2a.card import Card, Interface, Skill, parse_card, parse_skills, site_of
+from sutler.connectors.a2a.client import Client
+from sutler.connectors.a2a.credentials import Credentials
+from sutler.connectors.a2a.exchange import Exchange
+from sutler.connectors.a2a.finding import Found, find_card
+from sutler.connectors.a2a.outcome import Outcome
+from sutler.connectors.a2a.schemes import UNDECLARED, Scheme
+from sutler.connectors.a2a.task import FINAL, Message
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import NeedsInput, SutlerError
+from sutler.core.source import Capability, Intent, Listing, Source, SourceRecord
+from sutler.system.http import guarded_client
+from sutler.system.machine import Machine
+from sutler.system.tasks import Tasks
+
+if TYPE_CHECKING:
+    import httpx2
+
+CANCEL_SECONDS = 5  # to learn the id of an abandoned task, and again to cancel it
+
+
+class Agent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`SourceRecord.launch` for an agent."""
+
+    url: str  # as it was given
+    schemes: tuple[Scheme, ...] = ()
+    locked: bool = False  # its card is behind a login
+
+
+class A2aSource(Source):
+    def __init__(self, machine: Machine, record: SourceRecord) -> None:
+        self._machine = machine
+        self._record = record
+        self._agent = msgspec.convert(record.launch, Agent)
+        self._credentials = Credentials(machine, record.identity, self._agent.schemes)
+        self._tasks = Tasks()
+        self._found: Found | None = None
+        self._listed = False
+
+    async def start(self) -> None:
+        try:
+            await self._read_card()
+            await self._knock()
+        except SutlerError as error:
+            if error.code == "unauthorized" and (lacking := self._credentials.lacking()):
+                raise NeedsInput(lacking, error.message, error.next) from error
+            raise
+
+    async def listing(self) -> Listing:
+        if self._listed:  # `start` has only just read it
+            await self._read_card()
+        self._listed = True
+        card, interface = self._card, self._client.interface
+        about = {
+            "protocol": f"A2A {interface.version} {interface.binding}",
+            "server": {"name": card.name, "version": card.version},
+        }
+        return Listing(capabilities_of(card, await self._skills()), about=about)
+
+    def intent(self, capability: Capability, arguments: Json, context: Context) -> Intent:
+        return Intent(capability.effect, self._record.destination)
+
+    async def call(self, capability: Capability, arguments: Json, context: Context) -> Json:
+        exchange = Exchange(self._client, context, self._machine.settings.call_timeout)
+        wait = arguments.get("wait", True)
+        if capability.name == GET:
+            await exchange.look(arguments["task_id"], wait=wait)
+        elif capability.name == CANCEL:
+            await exchange.cancel(arguments["task_id"])
+        else:
+            await self._send(exchange, message_of(capability, arguments), wait)
+        outbox = self._machine.home.outbox(self._record.space or self._record.identity)
+        outcome = Outcome(self._record.alias, outbox, self._machine.secrets.redact)
+        send = SEND if capability.name in (GET, CANCEL) else capability.name
+        return outcome.result(exchange.task, exchange.updates, send=send, cancelling=capability.name == CANCEL)
+
+    async def close(self) -> None:
+        await self._tasks.wait(2 * CANCEL_SECONDS)
+        await self._tasks.close()
+        if "_http" in vars(self):
+            await self._http.aclose()
+
+    @cached_property
+    def _http(self) -> "httpx2.AsyncClient":
+        return guarded_client(self._record.access.network)
+
+    async def _send(self, exchange: Exchange, message: Message, wait: bool) -> None:
+        # In a task of its own, so that a call which is cancelled before the reply can still learn what to cancel.
+        sending = asyncio.create_task(exchange.send(message, stream=self._card.streams, wait=wait))
+        try:
+            await asyncio.shield(sending)
+        except asyncio.CancelledError:
+            self._tasks.start(_abandon(exchange, sending))
+            raise
+
+    async def _read_card(self) -> None:
+        self._found = await find_card(self._http, self._agent.url, self._card_credentials(), self._found)
+        self._card = parse_card(self._found.document, self._found.url)
+        self._client = Client(self._http, self._pinned(self._card), self._credentials)
+
+    def _card_credentials(self) -> Credentials | None:
+        """What is meant for the endpoint is not shown to a card on another site."""
+        if self._agent.locked:
+            return Credentials(self._machine, self._record.identity, [UNDECLARED])
+        return self._credentials if site_of(self._agent.url) == site_of(self._record.destination) else None
+
+    def _pinned(self, card: Card) -> Interface:
+        destination = self._record.destination
+        if "base_url" in self._record.settings:
+            return msgspec.structs.replace(card.preferred(), url=destination)
+        if staying := [interface for interface in card.interfaces if site_of(interface.url) == site_of(destination)]:
+            return staying[0]
+        message = f"The agent's card now points to {site_of(card.preferred().url)}, not to {site_of(destination)}."
+        next = "Nothing was sent there. To follow it, repeat the `capability_add`; its secrets must be set afresh."
+        raise SutlerError("agent_moved", message, next, identifier=self._record.identifier or None)
+
+    async def _knock(self) -> None:
+        """Asks for a task that cannot exist: that changes nothing, and shows that the endpoint is up and lets us in."""
+        try:
+            await self._client.request("get", {"id": str(uuid.uuid4())})
+        except SutlerError as error:
+            status = error.details.get("http_status")
+            no_route = (
+                error.code == "http_error" and self._client.interface.binding == "JSONRPC" and status in (404, 405)
+            )
+            if status in (None, 401, 502, 503, 504) or no_route:
+                raise
+
+    async def _skills(self) -> tuple[Skill, ...]:
+        if self._card.extended and not self._credentials.lacking():
+            with contextlib.suppress(SutlerError):
+                return parse_skills(await self._client.request("card", {})) or self._card.skills
+        return self._card.skills
+
+
+async def _abandon(exchange: Exchange, sending: "asyncio.Task[None]") -> None:
+    """The caller has gone: tell the agent to stop."""
+    answered: asyncio.Task[Any] = asyncio.create_task(exchange.answered.wait())
+    try:
+        await asyncio.wait([answered, sending], timeout=CANCEL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        answered.cancel()
+        sending.cancel()
+        await asyncio.gather(answered, sending, return_exceptions=True)
+    if exchange.task.id and exchange.task.state not in FINAL:
+        with contextlib.suppress(SutlerError, TimeoutError):
+            async with asyncio.timeout(CANCEL_SECONDS):
+                await exchange.cancel(exchange.task.id)
