@@ -1,0 +1,1 @@
+"""May this happen? The policy, the owner's answers, and trust in tool definitions."""

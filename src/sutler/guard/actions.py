@@ -1,0 +1,111 @@
+"""The action behind each kind of request, with the grant and the rule that its answers would make."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from sutler.core.access import NO_ACCESS
+from sutler.core.data import Json
+from sutler.core.source import Capability, Intent, SourceRecord
+from sutler.guard.pins import Held
+from sutler.guard.policy import INSTALL, PERMIT, Holdings, Need, binding, privilege_of, reach_of
+from sutler.guard.requests import Action
+from sutler.guard.rules import Rule, literal
+
+MAX_HELD_LINES = 400  # in one request; the owner must be able to read what they trust
+
+
+def add_action(record: SourceRecord, source: Holdings, needs: Sequence[Need], project: str, autonomy: str) -> Action:
+    """One request covers all that the add needs."""
+    writes_ask = autonomy != "full" and bool(privilege_of(source, source.access))
+    return _action(
+        record,
+        source,
+        kind="add",
+        reasons=tuple(need.reason for need in needs),
+        writes_ask=writes_ask,
+        grant=grant_for(record, source, needs, project),
+        rule=calls_rule(record, source, ("*",)) if writes_ask else None,
+    )
+
+
+def call_action(
+    record: SourceRecord,
+    source: Holdings,
+    capability: Capability,
+    arguments: Json,
+    intent: Intent,
+    project: str,
+    standing: Sequence[Need],
+    own: Sequence[Need],
+) -> Action:
+    """`standing` is all that the source needs, if it lacks any of that; `own` is what this call lacks."""
+    permits = [need for need in own if need.mark.startswith(PERMIT)]
+    grant = grant_for(record, source, [*standing, *permits], project) if standing or permits else None
+    if grant and not standing:
+        grant = replace(grant, access=NO_ACCESS, marks=tuple(need.mark for need in permits))
+    reach = reach_of(source, intent)
+    rule = replace(calls_rule(record, source, (literal(capability.name),)), access=binding(source, reach))
+    action = _action(
+        record,
+        source,
+        kind="call",
+        capability=capability.name,
+        arguments=arguments,
+        detail=intent.detail,
+        reasons=tuple(need.reason for need in (*standing, *own)),
+        grant=grant,
+        rule=rule if len(own) > len(permits) else None,
+    )
+    return replace(action, access=reach, destination=intent.destination or record.destination)
+
+
+def definition_action(record: SourceRecord, source: Holdings, wanted: Held, others: Sequence[Held]) -> Action:
+    """An update often changes many tools, so one request shows as many as can be read at a sitting."""
+    everything = sorted([wanted, *(item for item in others if item.name != wanted.name)], key=lambda item: item.name)
+    pages: list[list[Held]] = [[]]
+    lines = 0
+    for item in everything:
+        size = len(item.difference())
+        if pages[-1] and lines + size > MAX_HELD_LINES:
+            if wanted in pages[-1]:
+                break
+            pages, lines = [*pages, []], 0
+        pages[-1].append(item)
+        lines += size
+    reasons = tuple(dict.fromkeys(item.why for item in pages[-1]))
+    return _action(record, source, kind="definition", held=tuple(pages[-1]), reasons=reasons)
+
+
+def grant_for(record: SourceRecord, source: Holdings, needs: Sequence[Need], project: str) -> Rule:
+    marks = {need.mark for need in needs if need.mark} | ({INSTALL} if record.runs_code else set())
+    return replace(_rule(record, source), grant=True, access=source.access, marks=tuple(sorted(marks)), project=project)
+
+
+def calls_rule(record: SourceRecord, source: Holdings, patterns: tuple[str, ...]) -> Rule:
+    return replace(_rule(record, source), calls=patterns, access=binding(source, source.access))
+
+
+def brought_rule(record: SourceRecord, source: Holdings) -> Rule:
+    rule = Rule(identity=record.identity, alias=record.alias, origin=record.origin, access=source.access, by="brought")
+    return replace(rule, grant=True, calls=("*",), marks=("*",))
+
+
+def _rule(record: SourceRecord, source: Holdings) -> Rule:
+    return Rule(identity=record.identity, alias=record.alias, origin=record.origin, destination=source.destination)
+
+
+def _action(record: SourceRecord, source: Holdings, **fields: Any) -> Action:
+    return Action(
+        alias=record.alias,
+        identity=record.identity,
+        origin=record.origin,
+        version=record.version,
+        settings={} if record.brought else record.settings,  # the owner's own file may hold keys
+        code_hash=record.code_hash,
+        sandbox="" if not record.runs_code else record.sandbox if source.access.sandbox else "none",
+        access=source.access,
+        destination=record.destination,
+        **fields,
+    )

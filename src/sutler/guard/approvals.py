@@ -1,0 +1,137 @@
+"""Asking the owner and taking the answer. Consent comes only through `answer` or a door's own dialog."""
+
+import asyncio
+import contextlib
+
+from msgspec.structs import replace
+
+from sutler.core.context import Consent, Context
+from sutler.core.errors import NeedsApproval, SutlerError
+from sutler.guard.pins import Pins
+from sutler.guard.prompts import headline, prompt
+from sutler.guard.requests import LIFE_SECONDS, Action, Request, Requests, key_of
+from sutler.guard.rules import Rule, Rules
+from sutler.system.machine import Machine
+
+CLOSED = {
+    "expired": "has expired",
+    "spent": "was approved, and that approval has been used",
+    "settled": "was approved already",
+}
+
+
+class Approvals:
+    def __init__(self, machine: Machine, rules: Rules, pins: Pins) -> None:
+        self.requests = Requests(machine)
+        self._machine = machine
+        self._rules = rules
+        self._pins = pins
+
+    async def obtain(self, action: Action, context: Context) -> None:
+        """Returns only once an approval of exactly this action has been spent."""
+        if context.unattended:
+            next = "The owner can allow it in advance with `sutler rule add`, or in config.toml."
+            raise SutlerError("needs_owner", f"{_summary(action)} Nobody can be asked here.", next)
+        key = key_of(action, context)
+        if (request := self._take(key, action, context)) is None:
+            return
+        # Whoever runs a command again at a terminal may have changed their mind; an agent must not nag.
+        if context.confirm and (request.state == "pending" or context.door == "cli"):
+            consent = None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(request.expires - self._machine.clock()):
+                    consent = await context.confirm(prompt(request))
+            if (request := self._take_answer(request, consent, key, action, context)) is None:
+                return
+        if request.state == "denied":
+            next = "Do not repeat it or try another way. Tell the owner what is left undone."
+            raise SutlerError(
+                "denied", f"The owner denied this: {headline(action)}.", next, reference=request.reference
+            )
+        raise NeedsApproval(request.reference, _summary(action))
+
+    def answer(
+        self,
+        reference: str,
+        consent: Consent,
+        until: float | None = None,
+        everywhere: bool = False,
+        pattern: str | None = None,
+    ) -> Request:
+        """An approval that is not used yet can still be denied, and a denial taken back."""
+        now = self._machine.clock()
+        if until is not None and until <= now:
+            raise SutlerError("bad_time", "That time has passed.", "Give a time in the future.")
+        with self._machine.store.transaction():
+            request = self.requests.get(reference)
+            if request.state in CLOSED:
+                message = f"The request {request.reference} {CLOSED[request.state]}."
+                raise SutlerError(request.state, message, "If it is still wanted, repeating the call makes a new one.")
+            rule = _rule_for(request, consent, until, everywhere, pattern)
+            if request.rule and request.rule.id in [known.id for known in self._rules.of(request.action.identity)]:
+                self._rules.revoke(request.rule.id)
+            request = replace(request, consent=consent, expires=now + LIFE_SECONDS, rule=rule and self._rules.add(rule))
+            if consent == "deny":
+                request = replace(request, state="denied")
+            elif consent == "always" or request.action.kind == "definition":
+                self._fulfil(request)
+                request = replace(request, state="settled")
+            else:
+                request = replace(request, state="approved")
+            self.requests.save(request)
+        self.requests.audit("deny" if consent == "deny" else "approve", request, status=consent)
+        return request
+
+    def _take(self, key: str, action: Action, context: Context) -> Request | None:
+        """Spend the approval if there is one; else the request that stands in its way."""
+        with self._machine.store.transaction():
+            request = self.requests.open(key, action, context)
+            if not self.requests.spend(request.reference):
+                return request
+            self._fulfil(request)
+            if request.rule and request.rule.host != context.host:  # the host that asked has been restarted
+                self._rules.add(replace(request.rule, host=context.host))
+        self.requests.audit("spend", request, door=context.door)
+        return None
+
+    def _take_answer(
+        self, shown: Request, consent: Consent | None, key: str, action: Action, context: Context
+    ) -> Request | None:
+        """While the dialog was open, the request may have been answered elsewhere, or spent by an identical call."""
+        with self._machine.store.transaction():
+            if consent is None and self.requests.get(shown.reference).state == "settled":
+                return None
+            if consent and self.answer(self.requests.open(key, action, context).reference, consent).state == "settled":
+                return None
+            return self._take(key, action, context)
+
+    def _fulfil(self, request: Request) -> None:
+        action = request.action
+        self._pins.accept(action.identity, action.held)
+        if action.grant:
+            self._rules.add(replace(action.grant, reference=request.reference))
+            self._pins.granted(action.identity, add_follows=action.kind == "add")
+
+
+def _rule_for(
+    request: Request, consent: Consent, until: float | None, everywhere: bool, pattern: str | None
+) -> Rule | None:
+    action = request.action
+    if consent not in ("host", "always") or action.rule is None:
+        return None
+    rule = replace(
+        action.rule,
+        calls=(pattern.removeprefix(f"{action.alias}."),) if pattern else action.rule.calls,
+        project=None if everywhere else request.project,
+        host=request.host if consent == "host" else "",
+        until=until,
+        reference=request.reference,
+    )
+    if action.kind == "call" and not rule.names(action.capability):
+        message = f"The pattern {pattern!r} does not match {action.name}."
+        raise SutlerError("bad_pattern", message, f"Give one that does, such as '{action.alias}.*'.")
+    return rule
+
+
+def _summary(action: Action) -> str:
+    return " ".join([f"This needs the owner: {headline(action)}.", *action.reasons])

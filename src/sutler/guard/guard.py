@@ -1,0 +1,314 @@
+"""The authorise step: nothing that needs the owner passes here without their approval, their rule or their settings."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from sutler.core.access import NO_ACCESS
+from sutler.core.context import Consent, Context
+from sutler.core.data import Json
+from sutler.core.errors import Missing, NeedsInput, SutlerError
+from sutler.core.source import Capability, Intent, SourceRecord
+from sutler.guard import actions, policy
+from sutler.guard.approvals import Approvals
+from sutler.guard.configured import ConfiguredRules
+from sutler.guard.holdings import Inspector
+from sutler.guard.pins import Held, Pins
+from sutler.guard.policy import Holdings, Need
+from sutler.guard.prompts import prompt
+from sutler.guard.requests import Action, Request, key_of
+from sutler.guard.rules import Rule, Rules, unmet
+from sutler.guard.waiting import WaitingAdds, command_for, needs_input
+from sutler.system.machine import Machine
+
+
+class Guard:
+    prompt = staticmethod(prompt)
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._autonomy = machine.settings.autonomy
+        self._inspector = Inspector(machine)
+        self._pins = Pins(machine)
+        self._used: set[str] = set()  # references whose "host" rule this process has applied
+        self.rules = Rules(machine)
+        self.configured = ConfiguredRules(machine.settings.rules)
+        self.waiting = WaitingAdds(machine)
+        self._approvals = Approvals(machine, self.rules, self._pins)
+
+    @property
+    def problems(self) -> list[str]:
+        """What is wrong with the `[[rules]]` and `[[secrets]]` of config.toml."""
+        return [*self.configured.problems, *self._machine.secrets.problems]
+
+    # Adding
+
+    async def authorise_add(self, record: SourceRecord, context: Context) -> None:
+        """Called again whenever the record grows during an add; what was granted is not asked twice."""
+        if not record.brought:
+            self._refuse_secret_settings(record)
+        self._refuse_own_state(record.access.folders)
+        self._machine.secrets.adopt(record)
+        identity, source = self._inspector.inspect(record, afresh=True)
+        if record.brought:
+            self.rules.bring(actions.brought_rule(record, source))
+        if missing := [item for item in record.secrets if not self._has(identity, item)]:
+            raise self.wait_for(record, missing, context)
+        project, rules = _project(context), self._rules_for(record, identity)
+        needs = policy.source_needs(self._autonomy, source, project) + self._fetch_needs(record, source, rules)
+        if unmet(needs, rules, None, context):
+            await self._approvals.obtain(actions.add_action(record, source, needs, project, self._autonomy), context)
+        await self._machine.secrets.fetch(identity)
+
+    def wait_for(self, record: SourceRecord, missing: Sequence[Missing], context: Context) -> NeedsInput:
+        """Keep the add for `secret set` and `login` to show, and return the error to raise."""
+        if secrets := [item for item in missing if item.secret]:
+            wanted = {item.name: item for item in (*record.secrets, *secrets)}
+            self.waiting.put(
+                replace(record, secrets=tuple(wanted.values()), project=record.project or _project(context))
+            )
+        return needs_input(record.alias, missing)
+
+    def waiting_add(self, alias: str) -> SourceRecord | None:
+        return self.waiting.get(alias)
+
+    def consent_action(self, record: SourceRecord) -> Action:
+        """The add as it would be with a secret: what `secret set` and `login` show, and what `consent` grants."""
+        _, source = self._inspector.inspect(record, afresh=True)
+        source = replace(source, secrets=("the secret or login that you enter",))
+        needs = policy.source_needs(self._autonomy, source, record.project)
+        if self._autonomy == "ask" and not record.runs_code:
+            needs.append(Need("Sutler connects to it.", mark=policy.INSTALL))
+        return actions.add_action(record, source, needs, record.project, self._autonomy)
+
+    def consent(self, record: SourceRecord, *, always: bool = False) -> None:
+        """The owner has seen this add and gives it a secret or a login. `always` also allows its calls."""
+        action, waiting = self.consent_action(record), self.waiting.get(record.alias)
+        if action.grant and not record.brought:
+            self.rules.add(replace(action.grant, by="secret"))
+        if action.rule and always:
+            self.rules.add(replace(action.rule, by="secret", project=record.project))
+        self._pins.granted(record.identity, add_follows=waiting is not None and waiting.identity == record.identity)
+
+    def revoke(self, record: SourceRecord) -> None:
+        """Pins stay where a permission does, or removing and adding again would pass a changed tool as a new one."""
+        identity, secrets = record.identity, self._machine.secrets
+        bindings = secrets.bindings(identity)
+        stays = record.brought or self.configured.of(record) or record.alias in self._machine.settings.read_base_urls
+        with self._machine.store.transaction():
+            self.rules.revoke_all(identity)
+            self._pins.forget(identity, keep_pins=bool(stays) or any(item.place == "config" for item in bindings))
+            self._approvals.requests.withdraw(identity)
+            self.waiting.drop(record.alias)
+        secrets.remove(identity)
+        for binding in bindings:
+            self._machine.audit.record("secret", status="removed", alias=record.alias, name=binding.name)
+
+    # Calling
+
+    async def authorise_call(
+        self,
+        record: SourceRecord,
+        capability: Capability,
+        arguments: Json,
+        intent: Intent,
+        context: Context,
+        *,
+        primitive: bool = False,
+    ) -> None:
+        source, intent, standing, own = self._lacking(record, capability, intent, context, primitive)
+        if standing or own:
+            project = _project(context)
+            action = actions.call_action(record, source, capability, arguments, intent, project, standing, own)
+            await self._approvals.obtain(action, context)
+
+    def is_free(self, record: SourceRecord, capability: Capability, context: Context) -> bool:
+        """Whether a probe may call it without anyone being asked."""
+        try:
+            _, _, standing, own = self._lacking(record, capability, Intent(capability.effect), context, False)
+        except SutlerError:
+            return False
+        return not (standing or own)
+
+    def _lacking(
+        self, record: SourceRecord, capability: Capability, intent: Intent, context: Context, primitive: bool
+    ) -> tuple[Holdings, Intent, list[Need], list[Need]]:
+        """All that the source needs, if its grant is gone or was never given; and what this call alone lacks."""
+        identity, source = self._inspector.inspect(record)
+        project, name = _project(context), capability.name
+        if intent.access is not NO_ACCESS:
+            self._refuse_own_state(intent.access.folders)
+            intent = policy.without_free_places(
+                intent, str(self._machine.home.outboxes), self._machine.settings.read_base_urls
+            )
+        if policy.rests_on_a_mark(source, intent) and self._pins.came_after_grant(identity, name):
+            intent = replace(intent, effect="unmarked")
+        standing = policy.source_needs(self._autonomy, source, project)
+        own = policy.call_needs(self._autonomy, source, intent, project, record.alias if primitive else "")
+        refusable = self._autonomy == "ask" and policy.is_anonymous_read(source, intent)
+        if not (standing or own or refusable):
+            return source, intent, [], []
+        rules = self._rules_for(record, identity)
+        if refusable and unmet([Need("", each_call=True)], rules, name, context):
+            self._refuse_unlisted(policy.url_in(intent.destination) or record.destination or record.origin)
+        self._note_use(rules, name, context)
+        return (
+            source,
+            intent,
+            standing if unmet(standing, rules, None, context) else [],
+            unmet(own, rules, name, context),
+        )
+
+    # Definitions
+
+    def review(
+        self, record: SourceRecord, capabilities: Sequence[Capability], *, others: Sequence[str], granting: bool
+    ) -> dict[str, str]:
+        """Why each held definition is held. No grant releases a changed one: the owner must see the difference."""
+        identity = record.identity
+        first = not self._pins.has_any(identity)
+        held = self._pins.review(
+            identity, capabilities, lambda one: _findings(record, one, others, first), adding=granting
+        )
+        if granting:
+            self.rules.fix_destination(identity, self._inspector.inspect(record)[1].destination)
+            if (waiting := self.waiting.get(record.alias)) and waiting.identity == identity:
+                self.waiting.drop(record.alias)
+        return {item.name: item.why for item in held}
+
+    async def authorise_definition(self, record: SourceRecord, capability: Capability, context: Context) -> None:
+        if not self._pins.is_pinned(record.identity, capability):
+            held = self._pins.held(record.identity)
+            findings = next((item.findings for item in held if item.name == capability.name), ())
+            wanted = self._pins.hold(
+                record.identity, capability, dict.fromkeys([*findings, *_findings(record, capability)])
+            )
+            await self._approvals.obtain(self._definition_action(record, wanted, held), context)
+
+    def held(self, record: SourceRecord) -> list[Held]:
+        return self._pins.held(record.identity)
+
+    def request_held(self, record: SourceRecord, context: Context) -> Request | None:
+        """A request for a source's held definitions, for an owner who does not wait for the agent to call one."""
+        if not (held := self.held(record)):
+            return None
+        action = self._definition_action(record, min(held, key=lambda item: item.name), held)
+        return self._approvals.requests.open(key_of(action, context), action, context)
+
+    def _definition_action(self, record: SourceRecord, wanted: Held, held: Sequence[Held]) -> Action:
+        return actions.definition_action(record, self._inspector.inspect(record)[1], wanted, held)
+
+    # The owner's side
+
+    def answer(
+        self,
+        reference: str,
+        consent: Consent,
+        *,
+        until: float | None = None,
+        everywhere: bool = False,
+        pattern: str | None = None,
+    ) -> Request:
+        return self._approvals.answer(reference, consent, until, everywhere, pattern)
+
+    def pending(self) -> list[Request]:
+        return self._approvals.requests.pending()
+
+    def request(self, reference: str) -> Request:
+        return self._approvals.requests.get(reference)
+
+    def draft_rule(self, record: SourceRecord, pattern: str) -> Rule:
+        """A rule for calls to this source as it is now, for the owner to complete and hand to `rules.add`."""
+        return replace(actions.calls_rule(record, self._inspector.inspect(record)[1], (pattern,)), by="owner")
+
+    def host_gone(self, host: str) -> None:
+        self.rules.end_host(host)
+
+    # Steps
+
+    def _rules_for(self, record: SourceRecord, identity: str) -> list[Rule]:
+        now = self._machine.clock()
+        return self.rules.of(identity) + [rule for rule in self.configured.of(record) if (rule.until or now + 1) > now]
+
+    def _note_use(self, rules: list[Rule], name: str, context: Context) -> None:
+        """An answer of "host" waits for a restarted host to claim it, but only until the host that asked uses it."""
+        for rule in rules:
+            if rule.host == context.host and rule.reference not in self._used and rule.names(name):
+                self._used.add(rule.reference)
+                self._approvals.requests.spend(rule.reference)
+
+    def _has(self, identity: str, secret: Missing) -> bool:
+        names = self._machine.secrets.names(identity)
+        return any(name.startswith("login:") for name in names) if secret.kind == "login" else secret.name in names
+
+    def _fetch_needs(self, record: SourceRecord, source: Holdings, rules: list[Rule]) -> list[Need]:
+        """Under "ask", adding a URL is already an anonymous read of it."""
+        url, bases = policy.url_in(record.origin), self._machine.settings.read_base_urls
+        if (
+            self._autonomy != "ask"
+            or not url
+            or not policy.is_anonymous_read(source, Intent("read"))
+            or policy.base_of(url, bases)
+        ):
+            return []
+        if not rules and record.alias not in bases:
+            self._refuse_unlisted(url)
+        return [Need(f"Sutler reads {url}, which is not in read_base_urls.", mark=policy.INSTALL)]
+
+    def _refuse_unlisted(self, url: str) -> None:
+        if not policy.base_of(url, self._machine.settings.read_base_urls):
+            message = (
+                f'With autonomy = "ask", only addresses in read_base_urls can be read, and {url[:200]} is not one.'
+            )
+            raise SutlerError(
+                "not_allowed", message, "Stop and ask the owner to add it to read_base_urls in config.toml."
+            )
+
+    def _refuse_own_state(self, folders: Sequence[str]) -> None:
+        if any(policy.is_within(folder, str(self._machine.home.root)) for folder in folders):
+            raise SutlerError("not_allowed", "Sutler's own state is never granted.", "Leave that path out.")
+
+    def _refuse_secret_settings(self, record: SourceRecord) -> None:
+        """The add is kept without them, so that the owner can go straight to `secret set`."""
+        if not record.settings:
+            return
+        from sutler.guard.checks.settings import secret_settings
+
+        declared = [item.name for item in (*record.secrets, *record.optional_secrets)]
+        found = secret_settings(
+            record.settings, declared, lambda value: self._machine.secrets.redact(value) is not value
+        )
+        if not found:
+            return
+        plain = {key: value for key, value in record.settings.items() if key not in found}
+        named = [
+            Missing(key, "variable", True) for key in found if key in declared or re.fullmatch(r"[A-Z_][A-Z0-9_]*", key)
+        ]
+        if len(named) == len(found):
+            wanted = tuple({item.name: item for item in (*named, *record.secrets)}.values())
+            self.waiting.put(replace(record, settings=plain, secrets=wanted, launch={}, destination="", identifier=""))
+        commands = [command_for(record.alias, item) for item in named or [Missing("NAME", "variable")]]
+        raise SutlerError(
+            "secret_in_settings",
+            f"`settings` must not carry a secret, and {', '.join(found)} holds one. It was not stored.",
+            f"Repeat the call without it. The owner gives a secret in a terminal: `{'` and `'.join(commands)}`.",
+            names=found,
+        )
+
+
+def _project(context: Context) -> str:
+    return str(context.project or "")
+
+
+def _findings(
+    record: SourceRecord, capability: Capability, others: Sequence[str] = (), first: bool = False
+) -> list[str]:
+    """An alias is judged only on first sight, so that it is the newcomer that is held."""
+    from sutler.guard.checks import names, wording
+
+    findings = wording.findings_in(capability.definition)
+    if not record.brought:
+        findings += names.alias_findings(record.alias, others) if first else []
+        findings += names.tool_findings(capability.name, record.alias, others, prefixed=record.prefixed)
+    return findings

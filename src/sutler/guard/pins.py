@@ -1,0 +1,128 @@
+"""A tool is offered only with a definition that was pinned: on first sight if it is clean, else by the owner."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+
+import msgspec
+
+from sutler.core.data import Json, decode, digest, encode
+from sutler.core.source import Capability
+from sutler.system.machine import Machine
+
+MIGRATIONS = [
+    """CREATE TABLE pins (
+        identity TEXT NOT NULL, name TEXT NOT NULL, digests TEXT NOT NULL, mark_counts INTEGER NOT NULL,
+        definition BLOB NOT NULL, PRIMARY KEY (identity, name));
+    CREATE TABLE held (identity TEXT NOT NULL, name TEXT NOT NULL, held BLOB NOT NULL, PRIMARY KEY (identity, name));
+    CREATE TABLE fresh_grants (identity TEXT PRIMARY KEY)"""
+]
+
+Check = Callable[[Capability], list[str]]
+
+
+class Held(msgspec.Struct, frozen=True):
+    """A definition that waits for the owner."""
+
+    name: str
+    digest: str
+    definition: Json
+    pinned: Json | None  # what it was before, if it changed
+    findings: tuple[str, ...] = ()
+
+    @property
+    def why(self) -> str:
+        changed = ["Its definition changed since it was verified."] if self.pinned is not None else []
+        return " ".join([*changed, *(f"A static check found: {finding}" for finding in self.findings)])
+
+    def difference(self) -> list[str]:
+        """Lines that start with "+", "-" or a space."""
+        import difflib
+
+        if self.pinned is None:
+            return [f"+{line}" for line in _lines(self.definition)]
+        lines = list(difflib.unified_diff(_lines(self.pinned), _lines(self.definition), lineterm="", n=2))[2:]
+        shown = [" …" if line.startswith("@@") else line for line in lines[1:]]
+        return shown or [" The text is the same, but whether it only reads has changed."]
+
+
+def _lines(definition: Json) -> list[str]:
+    return json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+
+
+def fingerprint(capability: Capability) -> str:
+    return digest([capability.definition, capability.effect])[:32]
+
+
+class Pins:
+    """Kept by identity, which leaves out the alias and the version: neither a new name nor an update resets them."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._store.migrate("pins", MIGRATIONS)
+
+    def review(self, identity: str, capabilities: Sequence[Capability], check: Check, *, adding: bool) -> list[Held]:
+        """Pin what is new and clean, and return the rest."""
+        known = dict(self._store.rows("SELECT name, digests FROM pins WHERE identity = ?", identity))
+        new, held = [], []
+        for capability in capabilities:
+            if capability.relay or (mark := fingerprint(capability)) in known.get(capability.name, ""):
+                continue
+            findings = check(capability)
+            if findings or capability.name in known:
+                held.append(self.hold(identity, capability, findings))
+            else:
+                new.append((identity, capability.name, mark, encode(capability.definition)))
+        if new or adding or held != self.held(identity):
+            with self._store.transaction() as db:
+                granted = adding and db.execute("DELETE FROM fresh_grants WHERE identity = ?", (identity,)).rowcount > 0
+                counts = int(granted or (adding and not known))
+                db.executemany(f"INSERT OR IGNORE INTO pins VALUES (?, ?, ?, {counts}, ?)", new)
+                db.execute("DELETE FROM held WHERE identity = ?", (identity,))
+                rows = [(identity, item.name, encode(item)) for item in held]
+                db.executemany("INSERT OR REPLACE INTO held VALUES (?, ?, ?)", rows)
+        return held
+
+    def hold(self, identity: str, capability: Capability, findings: Iterable[str]) -> Held:
+        before = self._store.value(
+            "SELECT definition FROM pins WHERE identity = ? AND name = ?", identity, capability.name
+        )
+        redact = self._machine.secrets.redact
+        pinned = None if before is None else redact(decode(before))
+        return Held(capability.name, fingerprint(capability), redact(capability.definition), pinned, tuple(findings))
+
+    def held(self, identity: str) -> list[Held]:
+        rows = self._store.rows("SELECT held FROM held WHERE identity = ? ORDER BY rowid", identity)
+        return [msgspec.convert(decode(stored), Held) for (stored,) in rows]
+
+    def has_any(self, identity: str) -> bool:
+        return bool(self._store.value("SELECT 1 FROM pins WHERE identity = ? LIMIT 1", identity))
+
+    def is_pinned(self, identity: str, capability: Capability) -> bool:
+        return fingerprint(capability) in self._digests(identity, capability.name)
+
+    def accept(self, identity: str, seen: Iterable[Held]) -> None:
+        """The owner has read these. What was pinned before stays good, for another alias or a way back."""
+        with self._store.transaction():
+            for item in seen:
+                digests = f"{self._digests(identity, item.name)} {item.digest}"
+                row = identity, item.name, digests, encode(item.definition)
+                self._store.rows("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, 1, ?)", *row)
+                self._store.rows("DELETE FROM held WHERE identity = ? AND name = ?", identity, item.name)
+
+    def granted(self, identity: str, *, add_follows: bool) -> None:
+        """The read-only marks of this moment count, and those that the add which was granted goes on to find."""
+        self._store.rows("UPDATE pins SET mark_counts = 1 WHERE identity = ?", identity)
+        if add_follows:
+            self._store.rows("INSERT OR IGNORE INTO fresh_grants VALUES (?)", identity)
+
+    def came_after_grant(self, identity: str, name: str) -> bool:
+        query = "SELECT 1 FROM pins WHERE identity = ? AND name = ? AND NOT mark_counts"
+        return bool(self._store.value(query, identity, name))
+
+    def forget(self, identity: str, *, keep_pins: bool) -> None:
+        for table in ("held", "fresh_grants", *(() if keep_pins else ("pins",))):
+            self._store.rows(f"DELETE FROM {table} WHERE identity = ?", identity)
+
+    def _digests(self, identity: str, name: str) -> str:
+        return self._store.value("SELECT digests FROM pins WHERE identity = ? AND name = ?", identity, name) or ""

@@ -1,0 +1,116 @@
+"""What the owner reads. It is built from the stored action alone, and no text in it can pose as a line of ours."""
+
+import json
+import time
+from typing import Any
+
+from sutler.core.access import Access
+from sutler.core.text import visible
+from sutler.guard.policy import FINDING, GAP, INSTALL, PERMIT, SECRET
+from sutler.guard.requests import Action, Request, shortened
+from sutler.guard.rules import Rule
+
+MAX_SHOWN_TEXT = 2000  # of one argument, unless all is asked for
+
+
+def headline(action: Action) -> str:
+    if action.kind == "add":
+        return _line(f"add {action.origin} as {action.alias}")
+    if action.kind == "call":
+        return _line(f"call {action.name}")
+    names = ", ".join(item.name for item in action.held[:3]) + (" and more" if len(action.held) > 3 else "")
+    return _line(f"trust the definition of {names} in {action.alias}")
+
+
+def prompt(request: Request, *, full: bool = False) -> str:
+    lines = [f"Request {request.reference}: {headline(request.action)}", ""]
+    lines += [describe(request.action, request.project, full=full), ""]
+    return "\n".join(lines + [f"  {label:<8}{meaning}" for label, meaning in choices(request.action).items()])
+
+
+def describe(action: Action, project: str, *, full: bool = False) -> str:
+    facts = {
+        "Source": f"{action.origin} {action.version}".strip(),
+        "Settings": action.settings and json.dumps(action.settings, ensure_ascii=False),
+        "Code hash": action.code_hash[:16],
+        "Sandbox": action.sandbox,
+        "Access": (action.kind == "add" or action.access != Access()) and reach(action.access),
+        "Goes to": action.destination,
+        "Project": project or "none",
+    }
+    lines = [f"  {label + ':':<11}{_line(value)}" for label, value in facts.items() if value]
+    if action.kind == "call":
+        arguments = action.arguments if full else shortened(action.arguments, MAX_SHOWN_TEXT)
+        lines += ["  Arguments:", *_quoted(_json(arguments))]
+        if arguments != action.arguments:
+            lines.append("  Long text is cut here: `sutler approve --full` shows more.")
+    if action.detail:
+        lines += ["  Detail:", *_quoted(action.detail.split("\n"))]
+    for item in action.held:
+        lines += ["", f"  {_line(item.name)}: {_line(item.why)}", *_quoted(item.difference())]
+    if action.reasons and not action.held:
+        lines += ["", "It needs you because:", *(f"  - {_line(reason)}" for reason in action.reasons)]
+    return "\n".join(lines)
+
+
+def choices(action: Action) -> dict[str, str]:
+    """What each answer that makes sense for this action would allow."""
+    if action.kind == "definition":
+        return {"yes": "Trust what is shown. A further change is held back again."}
+    if action.kind == "add":
+        added = "Add it. It keeps this access until you revoke it."
+        if not action.writes_ask:
+            return {"yes": added}
+        return {
+            "yes": f"{added} Each call that may write asks again.",
+            "host": "Add it, and allow all its calls, writes too, until this host disconnects.",
+            "always": "Add it, and always allow all its calls, writes too, in this project.",
+        }
+    lasting = f" The grant ({terms(action.grant)}) lasts until you revoke it." if action.grant else ""
+    if action.rule is None:
+        return {"yes": f"Allow it.{lasting}"}
+    return {
+        "yes": f"Allow this one call.{lasting}",
+        "host": f"Allow {_line(action.name)} with any arguments, within this access, until this host disconnects.",
+        "always": f"Always allow {_line(action.name)} with any arguments, within this access, in this project.",
+    }
+
+
+def reach(access: Access) -> str:
+    if not access.sandbox:
+        return "everything (no sandbox)"
+    parts = [f"read {folder}" for folder in access.read] + [f"write {folder}" for folder in access.write]
+    parts += ["the public internet" if host == "*" else f"reach {host}" for host in access.network]
+    return ", ".join(parts) or "no files, no network"
+
+
+def terms(rule: Rule) -> str:
+    """What a rule allows, in a line."""
+    parts = ["all calls" if rule.calls == ("*",) else f"calls to {', '.join(rule.calls)}"] if rule.calls else []
+    if rule.access != Access():
+        parts.append(reach(rule.access) if rule.grant else f"with at most: {reach(rule.access)}")
+    parts += [mark.removeprefix(PERMIT) for mark in rule.marks if mark.startswith(PERMIT)]
+    named = {INSTALL: "run its code", SECRET: "its secrets", GAP: "sandbox gaps", FINDING: "static findings"}
+    parts += [words for start, words in named.items() if any(mark.startswith(start) for mark in rule.marks)]
+    return _line("; ".join(parts) or "be added")
+
+
+def extent(rule: Rule) -> str:
+    """Where and how long a rule holds."""
+    everywhere = rule.project is None or not (rule.calls or rule.access.folders)
+    where = "everywhere" if everywhere else f"in {rule.project}" if rule.project else "outside any project"
+    if rule.host:
+        return _line(f"{where}, until its host disconnects")
+    return _line(where + (time.strftime(", until %Y-%m-%d %H:%M", time.localtime(rule.until)) if rule.until else ""))
+
+
+def _line(text: Any) -> str:
+    return visible(str(text), keep="")
+
+
+def _json(value: Any) -> list[str]:
+    return json.dumps(value, indent=2, ensure_ascii=False).split("\n")
+
+
+def _quoted(lines: list[str]) -> list[str]:
+    return [f"    | {_line(line.expandtabs(4))}" for line in lines]

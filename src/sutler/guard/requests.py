@@ -1,0 +1,177 @@
+"""An approval is for one action, lasts ten minutes, and is spent at most once, even across processes."""
+
+import os
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from sutler.core.access import NO_ACCESS, Access
+from sutler.core.context import Consent, Context
+from sutler.core.data import Json, decode, digest, encode
+from sutler.core.errors import SutlerError, not_found
+from sutler.guard.pins import Held
+from sutler.guard.rules import Rule
+from sutler.system.machine import Machine
+
+LIFE_SECONDS = 600  # to answer a request, and again to use the answer
+MAX_PENDING = 100
+KEPT_SECONDS = 24 * 3600  # so that an old reference is explained, not unknown
+MAX_STORED_TEXT = 200_000  # of one argument; the approval is bound to all of it
+
+MIGRATIONS = [
+    """CREATE TABLE requests (
+        reference TEXT PRIMARY KEY, key TEXT NOT NULL, state TEXT NOT NULL, expires REAL NOT NULL,
+        request BLOB NOT NULL);
+    CREATE INDEX requests_by_key ON requests (key)"""
+]
+
+# settled: it became a rule or a pin, so nothing is left to spend.
+State = Literal["pending", "approved", "denied", "spent", "settled", "expired"]
+
+
+class Action(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Exactly what would happen, and what each answer would leave standing."""
+
+    kind: Literal["add", "call", "definition"]
+    alias: str
+    identity: str
+    origin: str
+    version: str = ""
+    settings: Json = {}
+    code_hash: str = ""
+    sandbox: str = ""  # empty when no code runs
+    access: Access = NO_ACCESS
+    destination: str = ""
+    capability: str = ""
+    arguments: Json = {}
+    detail: str = ""
+    held: tuple[Held, ...] = ()
+    reasons: tuple[str, ...] = ()
+    writes_ask: bool = False  # for an add: calls that are not read-only would still ask
+    grant: Rule | None = None  # made by any approval
+    rule: Rule | None = None  # made by "host" and "always"
+
+    @property
+    def name(self) -> str:
+        return f"{self.alias}.{self.capability}" if self.capability else self.alias
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    reference: str
+    action: Action  # with secrets redacted
+    host: str
+    project: str
+    door: str
+    created: float
+    expires: float
+    state: State = "pending"
+    consent: Consent | None = None
+    rule: Rule | None = None  # the rule for calls that the answer made
+
+
+def key_of(action: Action, context: Context) -> str:
+    """Equal for those who may spend each other's approvals: all in one project, except holders of different tokens."""
+    return digest([action, str(context.project or ""), context.tenant])
+
+
+class Requests:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._store.migrate("requests", MIGRATIONS)
+
+    def get(self, reference: str) -> Request:
+        found = self._select("reference = ?", reference.strip().lower())
+        if not found:
+            waiting = [request.reference for request in self.pending()]
+            raise not_found("request", reference, waiting, "`sutler approvals` lists those that wait.")
+        return found[0]
+
+    def pending(self) -> list[Request]:
+        return self._select("state = 'pending' AND expires > ?", self._machine.clock())
+
+    def live(self, key: str) -> Request | None:
+        """The request for this action that is still waiting, approved or denied."""
+        condition = "key = ? AND state IN ('pending', 'approved', 'denied') AND expires > ?"
+        return next(reversed(self._select(condition, key, self._machine.clock())), None)
+
+    def open(self, key: str, action: Action, context: Context) -> Request:
+        """The live request for this action, or a new one. A reference is never used for a second request."""
+        now = self._machine.clock()
+        with self._store.transaction():
+            if request := self.live(key):
+                return request
+            self._store.rows("DELETE FROM requests WHERE expires < ?", now - KEPT_SECONDS)
+            if (
+                self._store.value("SELECT count(*) FROM requests WHERE state = 'pending' AND expires > ?", now)
+                >= MAX_PENDING
+            ):
+                message = f"{MAX_PENDING} requests are waiting for the owner already."
+                raise SutlerError("too_many_requests", message, "Stop, and ask the owner to run `sutler approvals`.")
+            request = Request(
+                reference=os.urandom(5).hex(),
+                action=self._fit_to_store(action),
+                host=context.host,
+                project=str(context.project or ""),
+                door=context.door,
+                created=now,
+                expires=now + LIFE_SECONDS,
+            )
+            row = request.reference, key, request.state, request.expires, encode(request)
+            self._store.rows("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", *row)
+        self.audit("request", request, action=action.kind, door=context.door, reasons=list(action.reasons))
+        return request
+
+    def save(self, request: Request) -> None:
+        row = request.state, request.expires, encode(request), request.reference
+        self._store.rows("UPDATE requests SET state = ?, expires = ?, request = ? WHERE reference = ?", *row)
+
+    def spend(self, reference: str) -> bool:
+        """True for exactly one caller."""
+        statement = "UPDATE requests SET state = 'spent' WHERE reference = ? AND state = 'approved' AND expires > ?"
+        with self._store.transaction() as db:
+            return db.execute(statement, (reference, self._machine.clock())).rowcount == 1
+
+    def withdraw(self, identity: str) -> None:
+        """No approval outlives the source that it was given for."""
+        with self._store.transaction():
+            for request in self._select("state IN ('pending', 'approved') AND expires > ?", self._machine.clock()):
+                if request.action.identity == identity:
+                    self.save(replace(request, expires=self._machine.clock()))
+
+    def audit(self, event: str, request: Request, **fields: Any) -> None:
+        action = request.action
+        names = {"alias": action.alias} | ({"capability": action.name} if action.capability else {})
+        self._machine.audit.record(event, reference=request.reference, **names, **fields)
+
+    def _select(self, condition: str, *parameters: Any) -> list[Request]:
+        now, requests = self._machine.clock(), []
+        for state, stored in self._store.rows(
+            f"SELECT state, request FROM requests WHERE {condition} ORDER BY rowid", *parameters
+        ):
+            request = msgspec.convert(decode(stored), Request)
+            expired = request.expires <= now and state in ("pending", "approved", "denied")
+            requests.append(replace(request, state="expired" if expired else state))
+        return requests
+
+    def _fit_to_store(self, action: Action) -> Action:
+        redact = self._machine.secrets.redact
+        return replace(
+            action,
+            arguments=shortened(redact(action.arguments), MAX_STORED_TEXT),
+            settings=redact(action.settings),
+            detail=redact(action.detail),
+            destination=redact(action.destination),
+        )
+
+
+def shortened(value: Any, limit: int) -> Any:
+    """Long strings lose their middle, and say so. No field is ever left out."""
+    if isinstance(value, dict):
+        return {key: shortened(inner, limit) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [shortened(inner, limit) for inner in value]
+    if isinstance(value, str) and len(value) > limit:
+        return f"{value[: limit // 2]} … [{len(value) - limit:,} characters not shown] … {value[-limit // 2 :]}"
+    return value

@@ -1,0 +1,153 @@
+"""The owner's standing answers. Each is bound to a source's identity, never to its alias, and can be revoked."""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+import msgspec
+from msgspec.structs import replace
+
+from sutler.core.access import NO_ACCESS, Access
+from sutler.core.context import Context
+from sutler.core.errors import SutlerError, not_found
+from sutler.guard.policy import Need, covers
+from sutler.system.machine import Machine
+
+HOST_RULE_SECONDS = 24 * 3600  # a host that is killed never says that it has gone
+
+MIGRATIONS = [
+    """CREATE TABLE rules (
+        id TEXT PRIMARY KEY, identity TEXT NOT NULL, host TEXT NOT NULL, until REAL, revoked INTEGER NOT NULL,
+        rule BLOB NOT NULL);
+    CREATE INDEX rules_by_identity ON rules (identity)"""
+]
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A grant lets a source have `access`. A rule with `calls` lets those run while it has no more than `access`."""
+
+    id: str = ""
+    identity: str
+    alias: str = ""  # to show; it decides nothing
+    origin: str = ""
+    grant: bool = False
+    calls: tuple[str, ...] = ()  # patterns for capability names, without the alias
+    access: Access = NO_ACCESS
+    marks: tuple[str, ...] = ()  # see policy.Need; one that ends in * stands for all that start so
+    destination: str = ""  # empty: not known yet, or any
+    project: str | None = None  # None: every project. For a grant, it limits only the folders
+    host: str = ""
+    until: float | None = None
+    by: str = "approval"  # approval, secret, owner, brought or config
+    reference: str = ""  # of the request that it answered
+    made: float = 0
+
+    def meets(self, need: Need, call: str | None, context: Context) -> bool:
+        """`call` is None for what the source itself needs."""
+        if self.host and self.host != context.host:
+            return False
+        here = self.project is None or self.project == str(context.project or "")
+        as_grant = self.grant and not need.each_call and (here or not need.access.folders)
+        return (
+            (as_grant or (here and call is not None and self.names(call)))
+            and covers(self.access, need.access)
+            and (not need.mark or any(_marks(mark, need.mark) for mark in self.marks))
+            and (not need.destination or self.destination in ("", need.destination))
+        )
+
+    def names(self, call: str) -> bool:
+        return any(pattern in ("*", call) or fnmatchcase(call, pattern) for pattern in self.calls)
+
+
+def _marks(mark: str, wanted: str) -> bool:
+    return mark == wanted or (mark in ("*", "gap:*", "finding:*") and wanted.startswith(mark[:-1]))
+
+
+def literal(name: str) -> str:
+    """The pattern for exactly this name: a server may call a tool `*`."""
+    return "".join(f"[{char}]" if char in "*?[" else char for char in name)
+
+
+def unmet(needs: Iterable[Need], rules: list[Rule], call: str | None, context: Context) -> list[Need]:
+    return [need for need in needs if not any(rule.meets(need, call, context) for rule in rules)]
+
+
+_decode = msgspec.json.Decoder(Rule).decode
+
+
+class Rules:
+    """Read afresh at each use, so that a revocation in one process holds at once in all."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._store.migrate("rules", MIGRATIONS)
+
+    def of(self, identity: str) -> list[Rule]:
+        query = "SELECT rule FROM rules WHERE identity = ? AND NOT revoked AND (until IS NULL OR until > ?)"
+        return [_decode(rule) for (rule,) in self._store.rows(query, identity, self._machine.clock())]
+
+    def all(self) -> list[Rule]:
+        query = "SELECT rule FROM rules WHERE NOT revoked AND (until IS NULL OR until > ?) ORDER BY rowid"
+        return [_decode(rule) for (rule,) in self._store.rows(query, self._machine.clock())]
+
+    def add(self, rule: Rule) -> Rule:
+        """Saying the same again makes no second rule."""
+        now = self._machine.clock()
+        if rule.host:
+            rule = replace(rule, until=min(rule.until or float("inf"), now + HOST_RULE_SECONDS))
+        with self._store.transaction():
+            self._store.rows("DELETE FROM rules WHERE until <= ?", now)
+            for known in self.of(rule.identity):
+                if _gist(known) == _gist(rule):
+                    return known
+            rule = replace(rule, id=f"r-{os.urandom(3).hex()}", made=now)
+            row = rule.id, rule.identity, rule.host, rule.until, msgspec.json.encode(rule)
+            self._store.rows("INSERT INTO rules VALUES (?, ?, ?, ?, 0, ?)", *row)
+        self._audit("added", rule)
+        return rule
+
+    def bring(self, rule: Rule) -> None:
+        """The rule for a server that the owner brought. Once revoked, it does not come back with the next start."""
+        with self._store.transaction():
+            if not self._store.value("SELECT 1 FROM rules WHERE identity = ? AND revoked", rule.identity):
+                self.add(rule)
+
+    def revoke(self, rule_id: str) -> Rule:
+        rules = {rule.id: rule for rule in self.all()}
+        if rule_id.startswith("config-"):
+            raise SutlerError("configured", f"{rule_id} comes from config.toml.", "Delete its [[rules]] entry there.")
+        if rule_id not in rules:
+            raise not_found("rule", rule_id, rules, "`sutler rule` lists them.")
+        self._drop(rules[rule_id], "revoked", remember=rules[rule_id].by == "brought")
+        return rules[rule_id]
+
+    def revoke_all(self, identity: str) -> None:
+        for rule in self.of(identity):
+            self._drop(rule, "revoked")
+
+    def end_host(self, host: str) -> None:
+        for (rule,) in self._store.rows("SELECT rule FROM rules WHERE host = ? AND host != ''", host):
+            self._drop(_decode(rule), "ended")
+
+    def fix_destination(self, identity: str, destination: str) -> None:
+        """An add is often approved before its document is read. From then on, its rules hold for that address only."""
+        for rule in self.of(identity):
+            if destination and not rule.destination and rule.by != "brought":
+                fixed = msgspec.json.encode(replace(rule, destination=destination))
+                self._store.rows("UPDATE rules SET rule = ? WHERE id = ?", fixed, rule.id)
+
+    def _drop(self, rule: Rule, change: str, *, remember: bool = False) -> None:
+        statement = "UPDATE rules SET revoked = 1" if remember else "DELETE FROM rules"
+        self._store.rows(f"{statement} WHERE id = ?", rule.id)
+        self._audit(change, rule)
+
+    def _audit(self, change: str, rule: Rule) -> None:
+        terms = {
+            name: value for name, value in msgspec.to_builtins(rule).items() if name not in ("id", "identity", "made")
+        }
+        self._machine.audit.record("rule", status=change, rule=rule.id, **terms)
+
+
+def _gist(rule: Rule) -> Rule:
+    return replace(rule, id="", alias="", reference="", made=0)

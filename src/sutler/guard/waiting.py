@@ -1,0 +1,61 @@
+"""Adds that wait for a secret or a login, kept so that the owner sees what would receive it."""
+
+import shlex
+from collections.abc import Sequence
+
+import msgspec
+
+from sutler.core.data import decode, encode
+from sutler.core.errors import Missing, NeedsInput
+from sutler.core.source import SourceRecord
+from sutler.system.machine import Machine
+
+LIFE_SECONDS = 24 * 3600  # getting a key from a provider can take a while
+MAX_WAITING = 100
+
+MIGRATIONS = ["CREATE TABLE waiting_adds (alias TEXT PRIMARY KEY, made REAL NOT NULL, record BLOB NOT NULL)"]
+
+
+class WaitingAdds:
+    def __init__(self, machine: Machine) -> None:
+        self._clock = machine.clock
+        self._store = machine.store
+        self._store.migrate("waiting_adds", MIGRATIONS)
+
+    def put(self, record: SourceRecord) -> None:
+        with self._store.transaction():
+            self._store.rows(
+                "INSERT OR REPLACE INTO waiting_adds VALUES (?, ?, ?)", record.alias, self._clock(), encode(record)
+            )
+            newest = "SELECT alias FROM waiting_adds ORDER BY made DESC LIMIT ?"
+            self._store.rows(f"DELETE FROM waiting_adds WHERE alias NOT IN ({newest})", MAX_WAITING)
+
+    def get(self, alias: str) -> SourceRecord | None:
+        return next((record for record in self.all() if record.alias == alias), None)
+
+    def all(self) -> list[SourceRecord]:
+        rows = self._store.rows("SELECT record FROM waiting_adds WHERE made > ?", self._clock() - LIFE_SECONDS)
+        return [msgspec.convert(decode(stored), SourceRecord) for (stored,) in rows]
+
+    def drop(self, alias: str) -> None:
+        self._store.rows("DELETE FROM waiting_adds WHERE alias = ?", alias)
+
+
+def command_for(alias: str, missing: Missing) -> str:
+    """A name comes from a stranger's entry, and the owner will paste this into a shell."""
+    words = ["login", alias] if missing.kind == "login" else ["secret", "set", alias, missing.name]
+    return shlex.join(["sutler", *words])
+
+
+def needs_input(alias: str, missing: Sequence[Missing]) -> NeedsInput:
+    secret = [item for item in missing if item.secret]
+    plain = [item.name for item in missing if not item.secret]
+    names = ", ".join("a login" if item.kind == "login" else item.name for item in missing)
+    commands = " and ".join(f"`{command_for(alias, item)}`" for item in secret)
+    if plain:  # settings are part of what a secret is bound to, so they come first
+        next = f"Repeat the call with {', '.join(plain)} in `settings`."
+        next += f" After that, the owner must run {commands}." if secret else ""
+    else:
+        next = f"Stop and ask the owner to run {commands} in a terminal, then repeat this call unchanged."
+        next += " Never ask for the value yourself."
+    return NeedsInput(missing, f"{alias} needs {names}.", next, alias=alias)
