@@ -1,19 +1,25 @@
 """Text as the index reads it. Documents and queries go through the same steps, in any script."""
 
+import functools
 import re
+import sqlite3
 import unicodedata
 
-# Function words of English and German: they say nothing of a subject.
-STOP_WORDS = frozenset(
+# Function words say nothing of a subject.
+ENGLISH = frozenset(
     """a about after all also am an and any are as at be been before being both but by can could did do does each for
     from had has have he her here him his how i if in into is it its just me might more most much must my need no nor
     not of off on once only onto or our out over please s shall she should so some such t than that the their them then
     there these they this those through to too until up us very want was we were what when where whether which while who
-    whom whose why will with would you your
-    aber als auch auf aus bei bitte das dass dem den der des die diese diesem diesen dieser dieses ein eine einem einen
-    einer eines es für ich im ist kann mein meine meinem meinen meiner mich mir mit nach nicht ob oder sich sie sind
-    über um und uns unser unsere vom von vor welche wie wir wird zu zum zur""".split()  # noqa: SIM905
+    whom whose why will with would you your""".split()  # noqa: SIM905
 )
+GERMAN = frozenset(
+    """aber als auch auf aus bei bitte das dass dem den der des die diese diesem diesen dieser dieses ein eine einem
+    einen einer eines es für ich im ist kann mein meine meinem meinen meiner mich mir mit nach nicht ob oder sich sie
+    sind über um und uns unser unsere vom von vor welche wie wir wird zu zum zur""".split()  # noqa: SIM905
+)
+STOP_WORDS = ENGLISH | GERMAN
+KEPT_STEMS = 200_000
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # kana, Han and Hangul
 _TOKEN = re.compile(f"[{_UNSPACED}]+|[^\\W_{_UNSPACED}]+")
@@ -51,3 +57,33 @@ def spoken(name: str) -> str:
 def without_protocol(text: str) -> str:
     """Every entry is an MCP server, so saying so tells none from another."""
     return " ".join(_PROTOCOL.sub(" ", text).split())
+
+
+def is_english(text: str) -> bool:
+    """Whether a model of English can make sense of it."""
+    written = [token.casefold() for token in tokens(text)]
+    foreign = sum(len(token) / 2 if is_unspaced(token) else token in GERMAN or not token.isascii() for token in written)
+    return foreign <= sum(token in ENGLISH for token in written)
+
+
+def stems(text: str) -> list[str]:
+    return [stem(term) for term in terms(text)]
+
+
+@functools.lru_cache(KEPT_STEMS)
+def stem(term: str) -> str:
+    """By SQLite's Porter stemmer, which also drops accents."""
+    db = _stemmer()
+    db.execute("INSERT INTO word VALUES (?)", (term,))
+    try:
+        return "".join(part for (part,) in db.execute("SELECT term FROM parts ORDER BY offset")) or term
+    finally:
+        db.rollback()
+
+
+@functools.cache
+def _stemmer() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:")
+    db.execute("CREATE VIRTUAL TABLE word USING fts5(text, tokenize = 'porter unicode61 remove_diacritics 2')")
+    db.execute("CREATE VIRTUAL TABLE parts USING fts5vocab(word, instance)")
+    return db

@@ -1,0 +1,153 @@
+"""Scoring a pool of candidates for one query, and judging whether each does the job.
+
+score = cosine + KEYWORDS * BM25 / the best BM25 + FEEDBACK * cosine with the leaders + preferences
+fit   = cosine + COVERAGE * the share of the query that it mentions - the reasons for doubt - ENOUGH
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from sutler.discovery.documents import Document
+from sutler.discovery.questions import Hit
+from sutler.discovery.terms import stem
+
+HEAD, TAIL = 1.5, 0.3  # what a word counts in a name, and in a parameter; in a description it counts 1
+SATURATION, LENGTH = 1.2, 0.75  # the usual k1 and b of BM25
+KEYWORDS = 0.2
+FEEDBACK, LEADERS = 0.3, 5
+VENDOR = 0.04
+VENDOR_AFFIXES = ("", "get", "hq", "inc", "labs", "ai", "io", "app", "dev")
+SAME_PUBLISHER = 0.02  # less for each result that its publisher already has
+NAMED = 2.0  # the query is its very name
+
+COVERAGE = 0.2
+OWN_WORK = 0.75
+STRANGE_NAME = 0.2
+ENOUGH = 0.39
+ENOUGH_BY_KEYWORDS = 0.45  # of the query mentioned
+
+
+class Reading(msgspec.Struct):
+    """A query, taken apart."""
+
+    text: str
+    weights: dict[str, float]  # by stem: its rarity, times how much of the query's meaning it carries
+    meaning: bool = False  # whether the model read it
+    own_work: float = 0.0  # how near it is to what an agent does without tools
+    words: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()  # stems of the proper names in it,
+    strange: bool = False  # and whether one of them is known to neither the index nor the model
+
+
+class Candidate(msgspec.Struct):
+    document: Document
+    lot: str
+    cosine: float | None = None
+    vector: bytes = b""
+    coverage: float = 0.0
+    score: float = 0.0
+
+    @property
+    def closeness(self) -> float:
+        """Without a vector, the cosine that is usual for its coverage."""
+        return 0.15 + 0.5 * self.coverage if self.cosine is None else self.cosine
+
+
+def rarity(frequency: int, size: int) -> float:
+    return math.log(1 + (max(size, frequency) - frequency + 0.5) / (frequency + 0.5))
+
+
+def score(reading: Reading, pool: Sequence[Candidate]) -> None:
+    """Set each candidate's coverage, and its score before feedback and preferences."""
+    weights, whole = reading.weights, sum(reading.weights.values()) or 1
+    fields = [(set(c.document.head.split()), c.document.body.split(), c.document.tail.split()) for c in pool]
+    lengths = [HEAD * len(head) + len(body) + TAIL * len(tail) for head, body, tail in fields]
+    usual = sum(lengths) / len(pool) or 1
+    for candidate, (head, body, tail), length in zip(pool, fields, lengths, strict=True):
+        damping = SATURATION * (1 - LENGTH + LENGTH * length / usual)
+        candidate.score = candidate.coverage = 0.0
+        for term in sorted(weights.keys() & {*head, *body, *tail}):
+            count = HEAD * (term in head) + body.count(term) + TAIL * tail.count(term)
+            candidate.score += weights[term] * count / (count + damping)
+            candidate.coverage += weights[term] / whole
+    best = max(candidate.score for candidate in pool) or 1
+    for candidate in pool:
+        keywords = candidate.score / best
+        candidate.score = candidate.closeness + KEYWORDS * keywords if reading.meaning else 0.8 * keywords
+
+
+def feed_back(pool: Sequence[Candidate]) -> None:
+    """What resembles the best few is probably on the subject too, though it may share no word with the query."""
+    from sutler.discovery.vectors import unpack
+
+    embedded = sorted((candidate for candidate in pool if candidate.vector), key=lambda c: -c.score)
+    for candidate in pool:
+        candidate.score += 0 if candidate.vector else FEEDBACK * candidate.closeness
+    if embedded:
+        vectors = unpack([candidate.vector for candidate in embedded])
+        for candidate, likeness in zip(embedded, (vectors @ vectors[:LEADERS].mean(axis=0)).tolist(), strict=True):
+            candidate.score += FEEDBACK * likeness
+
+
+def choose(reading: Reading, pool: Sequence[Candidate], favour: Mapping[str, float], limit: int) -> list[Hit]:
+    """The best `limit`, with one of each set of copies, and no publisher crowding out the rest."""
+    vendors = _vendors(reading)
+    wanted = reading.text.strip().casefold()
+    named = set()
+    for candidate in pool:
+        document = candidate.document
+        candidate.score += document.prior + favour.get(document.name, 0) + favour.get(candidate.lot, 0)
+        candidate.score += VENDOR * (document.publisher in vendors)
+        if wanted in _names_of(document):
+            candidate.score += NAMED
+            named.add(document.name)
+
+    originals: dict[int, str] = {}
+    copies: Counter[str] = Counter()
+    published: Counter[str] = Counter()
+    kept = []
+    for candidate in sorted(pool, key=lambda c: (-c.score, c.document.name)):
+        document = candidate.document
+        if original := next((originals[twin] for twin in document.twins if twin in originals), None):
+            copies[original] += 1
+            continue
+        originals |= dict.fromkeys(document.twins, document.name)
+        if document.publisher:
+            candidate.score -= SAME_PUBLISHER * published[document.publisher]
+            published[document.publisher] += 1
+        kept.append(candidate)
+    return [
+        Hit(
+            name := c.document.name,
+            c.lot,
+            c.score,
+            1.0 if name in named else _fit(reading, c),
+            c.document.publisher in vendors,
+            copies[name],
+        )
+        for c in sorted(kept, key=lambda c: -c.score)[:limit]
+    ]
+
+
+def _names_of(document: Document) -> tuple[str, ...]:
+    name = document.name.casefold()
+    bare = name.partition(".")[2]
+    return (name,) if document.publisher else (name, name.replace(".", "__", 1), "" if bare.isalpha() else bare)
+
+
+def _fit(reading: Reading, candidate: Candidate) -> float:
+    if not reading.meaning:
+        return (candidate.coverage - ENOUGH_BY_KEYWORDS) / 2
+    doubt = OWN_WORK * max(0, reading.own_work)
+    if reading.strange and reading.names.isdisjoint(candidate.document.head.split()):
+        doubt += STRANGE_NAME
+    return candidate.closeness + COVERAGE * candidate.coverage - doubt - ENOUGH
+
+
+def _vendors(reading: Reading) -> set[str]:
+    """The publishers that the query may name. In a sentence only a proper name counts: anyone can own "search"."""
+    words = [word for word in reading.words if len(reading.words) <= 3 or stem(word) in reading.names]
+    return {name for word in words for affix in VENDOR_AFFIXES for name in (word + affix, affix + word)}

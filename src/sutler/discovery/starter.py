@@ -1,0 +1,29 @@
+"""The catalog that ships with Sutler: well-known servers, most of which the registry lacks, at versions that ran."""
+
+import functools
+from pathlib import Path
+
+import msgspec
+
+from sutler.core.entry import Entry
+from sutler.discovery.records import STARTER_NAMESPACE
+
+LOT = "(starter)"
+
+
+class Starter(msgspec.Struct, frozen=True):
+    entry: Entry
+    files: str = ""  # "read" or "write": what it must be able to do in the project
+    network: bool = False  # whether it needs the public internet
+
+
+@functools.cache
+def starters() -> dict[str, Starter]:
+    listed = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=dict[str, dict[str, object]])
+    found = {}
+    for short, fields in listed.items():
+        name = f"{STARTER_NAMESPACE}/{short}"
+        package = {"version": fields["version"], **msgspec.convert(fields["package"], dict[str, object])}
+        entry = fields | {"name": name, "starter": True, "packages": [package]}
+        found[name] = msgspec.convert(fields | {"entry": entry}, Starter)
+    return found
