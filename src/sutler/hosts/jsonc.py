@@ -59,7 +59,8 @@ def drop(text: str, keys: Keys) -> str:
     assert item is not None
     first = len(text[: item.start].rstrip(SPACE))
     after = text[item.end : close] if item.comma is None else text[item.end : item.comma] + text[item.comma + 1 : close]
-    if "\n" in text[first : item.start] and after.split("\n")[0].strip():
+    under_comment = layout.uncommented[first - 1] == " "
+    if "\n" in text[first : item.start] and (after + "}" * under_comment).split("\n")[0].strip():
         first, after = item.start, after.lstrip(" \t")  # what follows on its line must not join a comment above
     elif "\n" not in text[first : item.start] and item is items[0] and len(items) > 1 and after[:1] == " ":
         first, after = item.start, after[1:]

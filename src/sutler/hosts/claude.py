@@ -1,0 +1,65 @@
+"""Claude Code keeps its own state in the file that lists its servers, so its program does the writing."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+
+from sutler.core.data import Json, dumps
+from sutler.core.errors import SutlerError
+from sutler.core.text import summary
+from sutler.hosts.launcher import NAME
+
+COMMAND_SECONDS = 90  # `mcp list` may start every server
+
+
+def program() -> str | None:
+    return shutil.which("claude")
+
+
+def add_words(entry: Json) -> list[str]:
+    if entry.keys() - {"type", "command", "args", "env"}:  # fields that the owner added, and `add` cannot express
+        return ["mcp", "add-json", "-s", "user", NAME, dumps(entry)]
+    variables = [word for name, value in entry.get("env", {}).items() for word in ("-e", f"{name}={value}")]
+    return ["mcp", "add", "-s", "user", NAME, *variables, "--", entry["command"], *entry["args"]]
+
+
+def register(entry: Json, *, replacing: bool) -> None:
+    if replacing:
+        remove()
+    _run(add_words(entry), harmless="already exists")
+
+
+def remove() -> None:
+    _run(["mcp", "remove", "-s", "user", NAME], harmless="No .*server")
+
+
+def confirm() -> None:
+    """`mcp list` exits 0 whatever it finds, so its text is read."""
+    line = re.search(rf"(?m)^{NAME}:.*", _run(["mcp", "list"]))
+    if not line or "failed" in line[0].rpartition(" - ")[2].lower():
+        found = f"says: {summary(line[0], 300)}" if line else f"does not show {NAME}."
+        raise SutlerError("not_confirmed", f"`claude mcp list` {found}", "Run `sutler doctor`.")
+
+
+def _run(words: list[str], harmless: str = "") -> str:
+    """In an empty folder, so that no project's servers are started."""
+    name = f"`claude {' '.join(words[:2])}`"
+    next = "Run it yourself to see why, then try again."
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            done = subprocess.run(
+                [program() or "claude", *words],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=COMMAND_SECONDS,
+            )
+    except subprocess.TimeoutExpired:
+        raise SutlerError("host_failed", f"{name} did not end in {COMMAND_SECONDS} s.", next) from None
+    except OSError as error:
+        raise SutlerError("host_failed", f"{name} cannot be run: {error.strerror}.", next) from error
+    output = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode and not (harmless and re.search(harmless, output)):
+        raise SutlerError("host_failed", f"{name} failed: {summary(output, 300)}", next)
+    return output

@@ -1,0 +1,90 @@
+"""Another program's file: written in the encoding, mode and place that it had, or not at all."""
+
+import codecs
+import contextlib
+import itertools
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from sutler.core.errors import SutlerError
+from sutler.system.files import read_text, write_atomically
+
+MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class HostFile:
+    """The file as it is when this is made."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.target = Path(os.path.realpath(path))  # a link stays a link
+        self.text = ""
+        self.data: bytes | None = None
+        self.mode = 0o600
+        with self._translated("read"), contextlib.suppress(FileNotFoundError):
+            self.mode = stat.S_IMODE(self.target.stat().st_mode)
+            self.text, self.data = read_text(path), path.read_bytes()
+
+    def check_writable(self) -> None:
+        """By the mode bits too: root could write a read-only file, but its owner meant it to stay."""
+        if self.data is None and self.path.is_symlink() and not self.target.parent.exists():
+            message = f"{self.path} is a link to {self.target}, whose folder does not exist."
+            raise SutlerError("bad_file", message, "Repair the link and try again.")
+        for place in (self.target, self.target.parent, self.path.parent):
+            nearest = next(folder for folder in (place, *place.parents) if folder.exists())
+            if not (nearest.stat().st_mode & 0o222 and os.access(nearest, os.W_OK)):
+                raise SutlerError("read_only", f"{nearest} is read-only.", "Make it writable and try again.")
+
+    def missing_folders(self) -> list[Path]:
+        return [folder for folder in self.target.parents if not folder.exists()]
+
+    def encoded(self, text: str) -> bytes:
+        mark = next((mark for mark in MARKS if (self.data or b"").startswith(mark)), b"")
+        return mark + text.encode(MARKS.get(mark, "utf-8"), "backslashreplace")
+
+    def back_up(self) -> Path | None:
+        """To NAME.bak, NAME.bak.1 and so on. None when there is no file, or a backup already holds these bytes."""
+        for number in itertools.count() if self.data is not None else ():
+            backup = self.path.with_name(f"{self.path.name}.bak" + (f".{number}" if number else ""))
+            with self._translated("backed up"):
+                if not os.path.lexists(backup):
+                    write_atomically(backup, self.data or b"")
+                    return backup
+                if backup.is_file() and backup.read_bytes() == self.data:
+                    break
+        return None
+
+    def write(self, data: bytes, mode: int | None = None) -> None:
+        mode = self.mode if mode is None else mode
+        with self._translated("written"):
+            before = self.target.stat() if self.target.exists() else None
+            if (self.target.read_bytes() if before else None) != self.data:
+                raise SutlerError("file_changed", f"Another program has just changed {self.path}.", "Try again.")
+            self.target.parent.mkdir(parents=True, exist_ok=True)
+            if before and (
+                before.st_nlink > 1 or os.path.ismount(self.target)
+            ):  # a new file would part from the others
+                self.target.write_bytes(data)
+            else:
+                write_atomically(self.target, data, mode)
+            self.target.chmod(mode)
+            if before and sys.platform != "win32":
+                with contextlib.suppress(PermissionError):
+                    os.chown(self.target, before.st_uid, before.st_gid)
+        self.data = data
+
+    def delete(self) -> None:
+        with self._translated("deleted"):
+            self.target.unlink(missing_ok=True)
+        self.data = None
+
+    @contextlib.contextmanager
+    def _translated(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = f"{self.path} cannot be {verb}: {error.strerror}."
+            raise SutlerError("bad_file", message, "Correct that and try again.") from error

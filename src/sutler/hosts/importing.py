@@ -1,0 +1,132 @@
+"""Which of a host's servers can move into Sutler, and the changes that take them out of its file afterwards."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.hosts import launcher
+from sutler.hosts.edits import Edit
+from sutler.hosts.known import Host
+from sutler.hosts.registration import registration_of
+from sutler.hosts.serverfile import Brought, fields_of, read_entries, server_from
+from sutler.hosts.wanted import Change, changes_for
+from sutler.packages.inputs import looks_secret
+from sutler.system.home import Home
+
+TOOL_FILTERS = ("enabledtools", "disabledtools", "includetools", "excludetools")
+PASSWORD_IN_URL = r"://[^/@\s]*:[^/@\s]+@"
+KEY_WORD = r"(?i)(auth|dsn)$|auth.?header|secret|password|api.?key(?!.?(file|path))|connection.?string|webhook"
+    r"(?i)auth$|auth[_-]?header|secret|password|api[_-]?key(?![_-]?(file|path))|connection[_-]?string|dsn$|webhook"
+)
+KEY_SHAPE = r"(?i:\bbearer\s+\S)|\b(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|ntn|hf)[-_][\w-]{16,}|-----BEGIN"
+
+
+class Place(msgspec.Struct, frozen=True):
+    """Where an entry is written. Sutler edits the file only when it knows which host reads it."""
+
+    path: Path
+    host: Host | None
+    keys: tuple[str, ...]
+    entry: Json
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    server: Brought  # without its keys
+    secrets: dict[str, str]
+    places: list[Place]
+
+
+def survey(files: Sequence[tuple[Path, Host | None]], only: Sequence[str] = ()) -> tuple[list[Candidate], list[str]]:
+    """The servers to import, each once however many hosts have it, and why the others stay where they are."""
+    candidates: dict[str, Candidate] = {}
+    staying: list[str] = []
+    for path, host in files:
+        try:
+            found = list(_servers_in(path, host, only, staying))
+        except SutlerError as error:
+            if host is None:
+                raise
+            staying += [] if error.code in ("no_file", "no_servers") else [error.message]
+            continue
+        for server, place in found:
+            plain, secrets = _split(server)
+            for name in (server.name, f"{server.name}-{host.id if host else 'imported'}"):
+                named = msgspec.structs.replace(plain, name=name)
+                candidate = candidates.setdefault(name, Candidate(named, secrets, []))
+                if (candidate.server, candidate.secrets) == (named, secrets):
+                    candidate.places.append(place)
+                    break
+    return list(candidates.values()), staying
+
+
+def handover(candidates: Sequence[Candidate], home: Home) -> list[Change]:
+    """A host loses its entries only after it has Sutler, through which it reaches them from then on."""
+    places = [place for candidate in candidates for place in candidate.places]
+    changes = []
+    for host in {place.host.id: place.host for place in places if place.host}.values():
+        if registration_of(host) is None:
+            changes += changes_for(host, home)
+        taken = [Edit("taken", place.keys, place.entry) for place in places if place.host == host]
+        changes.append(Change(host, host.file, tuple(taken)))
+    return changes
+
+
+def _servers_in(
+    path: Path, host: Host | None, only: Sequence[str], staying: list[str]
+) -> Iterator[tuple[Brought, Place]]:
+    section, entries = read_entries(path)
+    for name, entry in entries.items():
+        if name == launcher.NAME or (only and name not in only):
+            continue
+        try:
+            server = server_from(name, entry, path)
+            if server is None:
+                raise ValueError("it is switched off")
+            if _is_sutler(server):
+                continue
+            _check(server, entry)
+        except ValueError as error:
+            staying.append(f"{name} stays in {path}: {error}.")
+        else:
+            yield server, Place(path, host, (*section, name), entry)
+
+
+def _is_sutler(server: Brought) -> bool:
+    return launcher.starts_sutler(server.argv) or any(" sutler_" in value for value in server.headers.values())
+
+
+def _check(server: Brought, entry: Json) -> None:
+    if any(fields_of(entry).get(name) for name in TOOL_FILTERS):
+        raise ValueError("the host hides some of its tools, and Sutler would offer them all")
+    if re.search(r"\$\{workspace", str(entry)):
+        raise ValueError("it follows the host's workspace, and Sutler would tie it to this folder")
+    if server.url and _holds_key([server.url]):
+        raise ValueError("its address holds a key, which agents would see; put the key in `headers` first")
+    if _holds_key(server.argv):
+        raise ValueError("its command line holds a key, which agents would see; put the key in `env` first")
+
+
+def _holds_key(words: Sequence[str]) -> bool:
+    flagged = (flag for flag, value in itertools.pairwise(words) if flag[:1] == "-" != value[:1])
+    assigned = (name for word in words for name in re.findall(r"([\w-]+)=[^&\s]", word))
+    return any(map(looks_secret, (*flagged, *assigned))) or any(map(_is_key, words))
+
+
+def _is_key(value: str) -> bool:
+    return bool(re.search(f"{KEY_SHAPE}|{PASSWORD_IN_URL}", value))
+
+
+def _split(server: Brought) -> tuple[Brought, dict[str, str]]:
+    secrets = {
+        name: value
+        for name, value in (server.env | server.headers).items()
+        if value.strip().lower() not in ("", "true", "false", "0", "1")
+        and (looks_secret(name) or re.search(KEY_WORD, name) or _holds_key([value]))
+    }
+    env, headers = ({k: v for k, v in table.items() if k not in secrets} for table in (server.env, server.headers))
+    return msgspec.structs.replace(server, env=env, headers=headers), secrets

@@ -1,0 +1,141 @@
+"""Makes the changes that hosts want: backed up first, recorded, and not made twice."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+
+from sutler.core.errors import SutlerError
+from sutler.hosts import claude, launcher
+from sutler.hosts.document import Document, snippet
+from sutler.hosts.edits import Done, Draft
+from sutler.hosts.hostfile import HostFile
+from sutler.hosts.ledger import Ledger, Page, checksum
+from sutler.hosts.wanted import Change
+from sutler.system.locks import try_lock
+
+
+class Step(msgspec.Struct, omit_defaults=True):
+    """What happens, or would happen, to one file for one host."""
+
+    host: str
+    file: str
+    state: Literal["change", "unchanged", "manual", "failed"]
+    lines: list[str] = []
+    problem: str = ""
+    snippet: str = ""  # to paste by hand
+    backup: str = ""
+
+
+@contextlib.contextmanager
+def alone(ledger: Ledger) -> Iterator[None]:
+    ledger.home.create()
+    with try_lock(ledger.home.locks / "hosts") as held:
+        if not held:
+            raise SutlerError("busy", "Another Sutler is changing the hosts' settings.", "Try again when it is done.")
+        ledger.reload()
+        yield
+
+
+def install(changes: Sequence[Change], ledger: Ledger, *, write: bool) -> list[Step]:
+    """Without `write`, the plan. A host whose registration is refused gets nothing else."""
+    steps, refused = [], set()
+    for change in changes:
+        if change.host.id in refused:
+            continue
+        step = Step(change.host.title, str(change.path), "unchanged")
+        try:
+            if change.registers and change.host.doubt:
+                raise SutlerError("uncertain_format", change.host.doubt, "Add the entry in the host's own settings.")
+            _make(change, step, ledger, write)
+        except SutlerError as error:
+            step.state = "manual" if error.code == "uncertain_format" else "failed"
+            step.lines, step.problem, step.snippet = [], f"{error.message} {error.next}", _snippet(change)
+            if change.registers:
+                refused.add(change.host.id)
+        steps.append(step)
+    return steps
+
+
+def _make(change: Change, step: Step, ledger: Ledger, write: bool) -> None:
+    file = HostFile(change.path)
+    draft = Draft(change.path, file.text, whole=change.edits[0].kind == "file")
+    made = [(edit, done) for edit in change.edits if (done := draft.apply(edit))]
+    # A token is kept off the command line, where other users could read it.
+    by_claude = change.host.id == "claude-code" and change.registers and not change.private and claude.program()
+    if made:
+        file.check_writable()
+        step.state = "change"
+        step.lines = [_describe(edit.value, done) for edit, done in made]
+        step.lines += ["through `claude mcp add -s user`, confirmed by `claude mcp list`"] if by_claude else []
+    before = ledger.pages.get(str(change.path))
+    if not write or not (made or before):
+        return
+    page = copy.deepcopy(before) or Page(checksum(file.data), file.mode, written=checksum(file.data))
+    if made:
+        _prepare(file, page, step, first=before is None)
+        page.made += draft.made
+    for _, done in made:
+        if done.edit.kind == "taken":
+            ledger.keep(change.path, done)
+        if earlier := page.find(done.edit):
+            earlier.edit = done.edit
+        else:
+            page.done.append(done)
+    for edit in change.edits:
+        if (done := page.find(edit)) and change.host.id not in done.hosts:
+            done.hosts.append(change.host.id)
+    if page == before and not made:
+        return
+    ledger.pages[str(change.path)] = page
+    ledger.save()  # first: undoing an edit that a crash prevented is harmless, and the reverse would lose it
+    if not made:
+        return
+    try:
+        if by_claude:
+            entry = Document(change.path, draft.text).get(change.edits[0].keys)
+            claude.register(entry, replacing=made[0][1].previous is not None)
+            claude.confirm()
+        else:
+            file.write(file.encoded(draft.text), file.mode & 0o700 if change.private else None)
+    finally:
+        page.written = checksum(HostFile(change.path).data)
+        ledger.save()
+
+
+def _prepare(file: HostFile, page: Page, step: Step, *, first: bool) -> None:
+    """Back up whatever Sutler did not write itself."""
+    foreign = checksum(file.data) != page.written
+    page.touched |= foreign
+    page.folders += map(str, file.missing_folders())
+    if (first or foreign) and (backup := file.back_up()):
+        page.backups.append(str(backup))
+        step.backup = str(backup)
+
+
+def _describe(value: object, done: Done) -> str:
+    edit = done.edit
+    place, sign = ".".join(edit.keys), "add" if done.previous is None else "replace"
+    if edit.kind == "file":
+        return "write it" if done.previous is None else "replace it"
+    if edit.kind == "taken":
+        return f"remove {place}"
+    if edit.kind == "setting":
+        return f'set {place} = "{value}"'
+    if isinstance(value, dict):
+        value = value["hooks"][0] if "hooks" in value else value
+        command = value.get("command") or next(value[key] for key in value if key.lower().endswith("url"))
+        words = command if isinstance(command, list) else [command, *value.get("args", ())]
+        value = launcher.shell_line(words) if edit.kind == "server" else command
+    return f"{sign} {place}: {value}"
+
+
+def _snippet(change: Change) -> str:
+    members = [
+        ([*edit.keys, place] if edit.kind == "element" else [*edit.keys], edit.value)
+        for place, edit in enumerate(change.edits)
+        if edit.kind not in ("file", "taken")
+    ]
+    return snippet(change.path, members) if members else ""

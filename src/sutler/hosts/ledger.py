@@ -1,0 +1,87 @@
+"""hosts.json: what Sutler changed in other programs' files, so that it can put back exactly what was there."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from sutler.core.data import decode, digest, encode
+from sutler.core.errors import SutlerError
+from sutler.hosts.edits import Done, Edit
+from sutler.system.files import write_atomically
+from sutler.system.home import Home
+
+if TYPE_CHECKING:
+    from sutler.system.secrets import Secrets
+
+IDENTITY = "imported-entries"  # under which the secret store keeps the entries that `import` took, keys and all
+
+
+class Page(msgspec.Struct, omit_defaults=True):
+    """The history of one file."""
+
+    original: str  # the checksum of its bytes before the first edit; empty when it did not exist
+    mode: int
+    written: str = ""  # the checksum of what Sutler left there
+    touched: bool = False  # by anyone else, between two of Sutler's edits
+    backups: list[str] = []
+    folders: list[str] = []  # that were made for it
+    made: list[tuple[str, ...]] = []
+    done: list[Done] = []
+
+    def find(self, edit: Edit) -> Done | None:
+        return next((done for done in self.done if done.edit.same_place(edit)), None)
+
+
+class Ledger:
+    def __init__(self, home: Home, secrets: Callable[[], "Secrets"]) -> None:
+        self.home = home
+        self._path = home.root / "hosts.json"
+        self._secrets = secrets
+        self.pages = self._read()
+
+    def reload(self) -> None:
+        self.pages = self._read()
+
+    def save(self) -> None:
+        self.home.create()
+        try:
+            write_atomically(self._path, msgspec.json.format(encode(self.pages)))
+        except OSError as error:
+            message = f"{self._path} cannot be written: {error.strerror}."
+            raise SutlerError("bad_state", message, "Check the disk and try again.") from error
+
+    def hosts(self) -> set[str]:
+        return {host for page in self.pages.values() for done in page.done for host in done.hosts}
+
+    def keep(self, path: Path, done: Done) -> None:
+        """Move a taken entry to the secret store. In hex, so that its harmless words are not redacted everywhere."""
+        self._secrets().set(IDENTITY, _name(path, done), encode(done.previous).hex(), literal=True)
+        done.previous = None
+
+    def recall(self, path: Path, done: Done) -> Any:
+        """None when the secret store has lost it."""
+        kept = self._secrets().get(IDENTITY, _name(path, done))
+        return decode(bytes.fromhex(kept)) if kept else None
+
+    def forget(self, path: Path, done: Done) -> None:
+        self._secrets().remove(IDENTITY, _name(path, done))
+
+    def _read(self) -> dict[str, Page]:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, Page])
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, msgspec.DecodeError) as error:
+            next = "Move it away. `sutler uninstall` then removes what it recognises, and the .bak files hold the rest."
+            raise SutlerError("damaged_state", f"{self._path} cannot be read: {error}.", next) from error
+
+
+def checksum(data: bytes | None) -> str:
+    return "" if data is None else hashlib.sha256(data).hexdigest()
+
+
+def _name(path: Path, done: Done) -> str:
+    return digest([str(path), done.edit.keys])[:16]

@@ -1,0 +1,145 @@
+"""Takes Sutler out of hosts. A file that nobody else has changed gets back its very bytes."""
+
+import contextlib
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+from sutler.core.errors import SutlerError
+from sutler.hosts.edits import Done, Draft, fingerprint
+from sutler.hosts.hostfile import HostFile
+from sutler.hosts.install import Step
+from sutler.hosts.known import Host
+from sutler.hosts.ledger import Ledger, Page, checksum
+from sutler.hosts.wanted import changes_for
+from sutler.system.home import Home
+
+UNKNOWN = "unknown"  # in place of the checksum of a file that Sutler did not see before its entry was added
+
+
+def uninstall(hosts: Sequence[Host], ledger: Ledger, *, write: bool) -> list[Step]:
+    """Without `write`, the plan."""
+    titles = {host.id: host.title for host in hosts}
+    pages = copy.deepcopy(ledger.pages)
+    for host in hosts:
+        _recognise(host, pages, ledger.home)
+    steps = []
+    for name, page in pages.items():
+        page.folders = ledger.pages.get(name, page).folders
+        concerned = dict.fromkeys(titles[host] for done in page.done for host in done.hosts if host in titles)
+        if not concerned:
+            continue
+        step = Step(", ".join(concerned), name, "unchanged")
+        try:
+            _take_back(Path(name), page, set(titles), step, ledger, write)
+        except SutlerError as error:
+            step.state, step.lines, step.problem = "failed", [], f"{error.message} {error.next}"
+        if step.state != "unchanged":
+            steps.append(step)
+    return steps
+
+
+def _recognise(host: Host, pages: dict[str, Page], home: Home) -> None:
+    """Add a registration that the ledger lacks: one made by hand, or before the state folder was deleted."""
+    if any(done.edit.kind == "server" and host.id in done.hosts for page in pages.values() for done in page.done):
+        return
+    for change in changes_for(host, home, hook=True):
+        if not _mentions_sutler(change.path):
+            continue
+        is_skill = change.edits[0].kind == "file"
+        blank = Page("", 0, folders=[str(change.path.parent)]) if is_skill else Page(UNKNOWN, 0)
+        page = pages.setdefault(str(change.path), blank)
+        for edit in change.edits:
+            if not page.find(edit):
+                page.touched = True
+                page.done.append(Done(fingerprint(edit), [host.id]))
+                page.made += [edit.keys[:1], edit.keys] if edit.kind == "element" else []
+
+
+def _mentions_sutler(path: Path) -> bool:
+    try:
+        return "sutler" in HostFile(path).text
+    except SutlerError:
+        return False
+
+
+def _take_back(path: Path, page: Page, leaving: set[str], step: Step, ledger: Ledger, write: bool) -> None:
+    file = HostFile(path)
+    draft = Draft(path, file.text, whole=page.done[0].edit.kind == "file")
+    for done in page.done:
+        done.hosts = [host for host in done.hosts if host not in leaving]
+    undone = [done for done in reversed(page.done) if not done.hosts]
+    page.done = [done for done in page.done if done.hosts]
+    page.touched |= checksum(file.data) != page.written
+    original = None if page.done or page.touched else _original(path, page)
+    for done in undone:
+        if done.edit.kind == "taken":
+            done.previous = ledger.recall(path, done)
+            if done.previous is None and original is None:
+                message = f"The imported entry {done.edit.keys[-1]!r} is no longer in the secret store."
+                raise SutlerError(
+                    "lost_entry", message, f"Copy {path}.bak over {path}, or remove Sutler's entry by hand."
+                )
+        text = draft.text
+        draft.undo(done)
+        if draft.text != text:
+            step.lines.append(_describe(done))
+    if step.lines:
+        draft.prune(page.made)
+    empty = draft.text.strip() in ("", "{}")
+    gone = not page.done and not page.original and (empty or not page.touched)
+    data = None if gone else file.encoded(draft.text) if original is None else original
+    changing = data != file.data and (bool(step.lines) or not page.touched)
+    if changing:
+        file.check_writable()
+        step.state = "change"
+    if not write:
+        return
+    if changing and data is None:
+        file.delete()
+    elif changing and data is not None:
+        if page.original == UNKNOWN:
+            step.backup = str(file.back_up() or "")
+        file.write(data, None if page.done or not page.mode else page.mode)
+    _close(path, page, file, ledger)
+    for done in undone:
+        if done.edit.kind == "taken":
+            ledger.forget(path, done)
+
+
+def _original(path: Path, page: Page) -> bytes | None:
+    for backup in path.parent.iterdir() if page.original and path.parent.is_dir() else ():
+        if backup.name.startswith(f"{path.name}.bak"):
+            with contextlib.suppress(OSError):
+                if checksum(data := backup.read_bytes()) == page.original:
+                    return data
+    return None
+
+
+def _close(path: Path, page: Page, file: HostFile, ledger: Ledger) -> None:
+    """Forget a file with no edits left, and delete the backups and folders that hold nothing of their own."""
+    if page.done:
+        page.written = checksum(file.data)
+        ledger.pages[str(path)] = page
+    else:
+        ledger.pages.pop(str(path), None)
+        for backup in map(Path, page.backups):
+            with contextlib.suppress(OSError):
+                if backup.read_bytes() == file.data:
+                    backup.unlink()
+        for folder in sorted(page.folders, key=len, reverse=True):
+            try:
+                Path(folder).rmdir()
+            except OSError:  # the next of Sutler's files in it inherits the duty
+                for name, other in ledger.pages.items():
+                    other.folders += [folder] if Path(name).is_relative_to(folder) else []
+    ledger.save()
+
+
+def _describe(done: Done) -> str:
+    edit, place = done.edit, ".".join(done.edit.keys)
+    if edit.kind == "file":
+        return "delete it" if done.previous is None else "put back its earlier text"
+    if edit.kind == "element":
+        return f"remove {place}: {edit.value if isinstance(edit.value, str) else 'sutler hint'}"
+    return f"remove {place}" if done.previous is None else f"put back {place} as it was"
