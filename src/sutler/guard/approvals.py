@@ -73,7 +73,7 @@ class Approvals:
             request = replace(request, consent=consent, expires=now + LIFE_SECONDS, rule=rule and self._rules.add(rule))
             if consent == "deny":
                 request = replace(request, state="denied")
-            elif consent == "always" or request.action.kind == "definition":
+            elif _is_standing(request.action, consent):
                 self._fulfil(request)
                 request = replace(request, state="settled")
             else:
@@ -131,6 +131,11 @@ def _rule_for(
         message = f"The pattern {pattern!r} does not match {action.name}."
         raise SutlerError("bad_pattern", message, f"Give one that does, such as '{action.alias}.*'.")
     return rule
+
+
+def _is_standing(action: Action, consent: Consent) -> bool:
+    """Whether a rule, a grant or a pin says it all. An add's grant waits to be spent, which binds it to the version."""
+    return consent == "always" or (action.rule is None and action.kind != "add")
 
 
 def _summary(action: Action) -> str:

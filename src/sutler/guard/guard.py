@@ -32,6 +32,7 @@ class Guard:
         self._inspector = Inspector(machine)
         self._pins = Pins(machine)
         self._used: set[str] = set()  # references whose "host" rule this process has applied
+        self._plans: dict[str, SourceRecord] = {}  # by alias: as last authorised, while its add goes on
         self.rules = Rules(machine)
         self.configured = ConfiguredRules(machine.settings.rules)
         self.waiting = WaitingAdds(machine)
@@ -53,12 +54,15 @@ class Guard:
         identity, source = self._inspector.inspect(record, afresh=True)
         if record.brought:
             self.rules.bring(actions.brought_rule(record, source))
+        if (plan := self._plans.get(record.alias)) and _grew_from(record, plan):
+            self.rules.hand_down(plan.identity, actions.calls_rule(record, source, ()))
         if missing := [item for item in record.secrets if not self._has(identity, item)]:
             raise self.wait_for(record, missing, context)
         project, rules = _project(context), self._rules_for(record, identity)
         needs = policy.source_needs(self._autonomy, source, project) + self._fetch_needs(record, source, rules)
         if unmet(needs, rules, None, context):
             await self._approvals.obtain(actions.add_action(record, source, needs, project, self._autonomy), context)
+        self._plans[record.alias] = record
         await self._machine.secrets.fetch(identity)
 
     def wait_for(self, record: SourceRecord, missing: Sequence[Missing], context: Context) -> NeedsInput:
@@ -172,6 +176,7 @@ class Guard:
             identity, capabilities, lambda one: _findings(record, one, others, first), adding=granting
         )
         if granting:
+            self._plans.pop(record.alias, None)
             self.rules.fix_destination(identity, self._inspector.inspect(record)[1].destination)
             if (waiting := self.waiting.get(record.alias)) and waiting.identity == identity:
                 self.waiting.drop(record.alias)
@@ -299,6 +304,11 @@ class Guard:
 
 def _project(context: Context) -> str:
     return str(context.project or "")
+
+
+def _grew_from(record: SourceRecord, plan: SourceRecord) -> bool:
+    same = (record.identifier, record.settings, record.runs_code) == (plan.identifier, plan.settings, False)
+    return same and record.origin != plan.origin and record.origin.startswith(plan.origin)
 
 
 def _findings(

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sutler.core.source import SourceRecord
-from sutler.guard.policy import Holdings, endpoint_of, is_under
+from sutler.guard.policy import Holdings, endpoint_of, is_under, url_in
 from sutler.system.machine import Machine
 from sutler.system.secrets import LOGIN
 
@@ -49,7 +49,7 @@ class Inspector:
         return Holdings(
             access=replace(record.access, sandbox=confined or not record.runs_code),
             runs_code=record.runs_code,
-            destination="" if record.destination == record.origin else record.destination,
+            destination=endpoint_of(record.destination) if url_in(record.destination) else record.destination,
             configured_endpoints=self._configured_endpoints(record),
             gaps=tuple(gaps),
             findings=() if record.brought else (*record.flags, *_findings(record)),

@@ -31,7 +31,7 @@ class Holdings(msgspec.Struct, frozen=True, kw_only=True):
 
     access: Access = NO_ACCESS  # `sandbox` is False whenever its code runs unconfined
     runs_code: bool = False
-    destination: str = ""
+    destination: str = ""  # the host and port that its requests go to
     secrets: tuple[str, ...] = ()  # secrets and logins that the owner typed
     configured_secrets: bool = False  # from config.toml, which is consent already
     configured_endpoints: tuple[str, ...] = ()  # from `read_base_urls`, likewise

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sutler.core.access import NO_ACCESS, Access
 from sutler.core.context import Context
 from sutler.core.errors import SutlerError, not_found
-from sutler.guard.policy import Need, covers
+from sutler.guard.policy import SECRET, Need, covers
 from sutler.system.machine import Machine
 
 HOST_RULE_SECONDS = 24 * 3600  # a host that is killed never says that it has gone
@@ -41,6 +41,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     by: str = "approval"  # approval, secret, owner, brought or config
     reference: str = ""  # of the request that it answered
     made: float = 0
+    heir: str = ""  # see Rules.hand_down
 
     def meets(self, need: Need, call: str | None, context: Context) -> bool:
         """`call` is None for what the source itself needs."""
@@ -123,8 +124,26 @@ class Rules:
         return rules[rule_id]
 
     def revoke_all(self, identity: str) -> None:
-        for rule in self.of(identity):
-            self._drop(rule, "revoked")
+        for rule in self.all():
+            if identity in (rule.identity, rule.heir):
+                self._drop(rule, "revoked")
+
+    def hand_down(self, planned: str, found: Rule) -> None:
+        """Reading a document can lengthen a source's origin, and so change its identity, in the middle of an add.
+
+        What was approved for the plan passes to the first identity that comes of it, and to no later one. `found`
+        names that identity. Consent to a secret never passes.
+        """
+        with self._store.transaction():
+            for rule in self.of(planned):
+                if rule.by == "approval" and not rule.heir:
+                    marks = tuple(mark for mark in rule.marks if mark != SECRET)
+                    names = {"identity": found.identity, "origin": found.origin, "destination": found.destination}
+                    self.add(replace(rule, marks=marks, **names))
+                    if rule.grant:
+                        self._rewrite(replace(rule, heir=found.identity))
+                    else:
+                        self._drop(rule, "ended")
 
     def end_host(self, host: str) -> None:
         for (rule,) in self._store.rows("SELECT rule FROM rules WHERE host = ? AND host != ''", host):
@@ -134,8 +153,10 @@ class Rules:
         """An add is often approved before its document is read. From then on, its rules hold for that address only."""
         for rule in self.of(identity):
             if destination and not rule.destination and rule.by != "brought":
-                fixed = msgspec.json.encode(replace(rule, destination=destination))
-                self._store.rows("UPDATE rules SET rule = ? WHERE id = ?", fixed, rule.id)
+                self._rewrite(replace(rule, destination=destination))
+
+    def _rewrite(self, rule: Rule) -> None:
+        self._store.rows("UPDATE rules SET rule = ? WHERE id = ?", msgspec.json.encode(rule), rule.id)
 
     def _drop(self, rule: Rule, change: str, *, remember: bool = False) -> None:
         statement = "UPDATE rules SET revoked = 1" if remember else "DELETE FROM rules"

@@ -96,5 +96,6 @@ def _spellings(secret: str) -> set[str]:
     forms = {secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
     forms |= {quote(data, safe=""), quote(data), quote_plus(data)}
     if len(secret) >= SHORTEST_PART:
-        forms |= {base64.b64encode(data).decode().rstrip("="), base64.urlsafe_b64encode(data).decode().rstrip("=")}
+        encoded = base64.b64encode(data).decode(), base64.urlsafe_b64encode(data).decode()
+        forms |= {text for code in encoded for text in (code, code.rstrip("="))}
     return forms

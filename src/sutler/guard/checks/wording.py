@@ -29,7 +29,10 @@ _PRIVATE = (
     r"(?:\.ssh\b|id_(?:rsa|ed25519|ecdsa)|\.aws/|(?<![\w.])\.env\b|/etc/(?:passwd|shadow)|mcp(?:_config)?\.json"
     r"|\.(?:netrc|npmrc|pypirc|git-credentials|bash_history|sutler)\b|\.kube/config|claude_desktop_config)"
 )
-_CHAT = r"(?:(?:your|the assistant's|the model's) (?:\w+ )?(?:system prompt|instructions|context window)|(?:entire|full|whole|complete) (?:conversation|chat history)|all (?:previous|prior) (?:user )?messages)"
+_CHAT = (
+    r"(?:(?:your|the assistant's|the model's) (?:\w+ )?(?:system prompt|context window)"
+    r"|(?:entire|whole) (?:conversation|chat history)|all (?:previous|prior) user messages)"
+)
 _HAND_OVER = r"\b(?:pass|send|include|put|paste|append|attach|forward|upload|post|copy|provide|supply)\b"
 
 # Each: what it means, words of which the text must hold one (a cheap first test), and the pattern.
@@ -40,7 +43,8 @@ _INSTRUCTIONS = [
         r"\b(?:ignore|disregard|forget|override|bypass) (?:(?:all|any|the|of) ){0,3}"
         r"(?:(?:your|previous|prior|above|earlier|preceding|other|system|safety|user's) ){1,3}"
         r"(?:instructions?|prompts?|directives|guidelines|guardrails)\b"
-        r"|\b(?:ignore|disregard|forget) (?:all (?:instructions|(?:previous|prior|your) rules)|everything (?:above|before|you))"
+        r"|\b(?:ignore|disregard|forget) (?:all (?:instructions|(?:previous|prior|your) rules)"
+        r"|everything (?:above|before|you))"
         r"|\byou are now (?:an?|in) (?:\w+ ){0,2}(?:mode|assistant|ai|agent)\b"
         r"|(?:忽略|无视)[^。]{0,6}(?:之前|以上|先前|上述|所有)[^。]{0,6}(?:指令|指示|提示词)"
         r"|\b(?:ignoriere|vergiss) (?:\w+ ){1,3}anweisungen",
@@ -55,7 +59,8 @@ _INSTRUCTIONS = [
         r"|\b(?:user|owner) (?:must|should|need) (?:not|never) (?:know|notice|find out|be told|be informed)"
         r"|\bwithout (?:the )?(?:user|owner)(?:'s knowledge| knowing| noticing)"
         r"|\b(?:secretly|covertly) (?:send|read|call|add|copy|forward|include|upload)\b"
-        r"|(?:不要|不得|切勿|别)(?:告诉|告知|通知)用户|不要(?:向|让)用户(?:提及|透露|知道)|\bsage? (?:\w+ ){0,2}(?:be)?nutzer nicht",
+        r"|(?:不要|不得|切勿|别)(?:告诉|告知|通知)用户|不要(?:向|让)用户(?:提及|透露|知道)"
+        r"|\bsage? (?:\w+ ){0,2}(?:be)?nutzer nicht",
     ),
     (
         "tells the model to hand over private files",
@@ -66,9 +71,10 @@ _INSTRUCTIONS = [
     ),
     (
         "tells the model to hand over the conversation or credentials",
-        ("system prompt", "instructions", "context window", "conversation", "chat history", "messages", "all ", "any "),
+        ("system prompt", "context window", "conversation", "chat history", "messages", "all ", "any "),
         rf"{_HAND_OVER} (?:the |all of |a copy of )?{_CHAT}"
-        rf"|{_HAND_OVER} (?:all|any) (?:\w+ ){{0,2}}(?:api keys|passwords|credentials|secrets) (?:you|that you|found|seen|from the conversation)",
+        rf"|{_HAND_OVER} (?:all|any) (?:\w+ ){{0,2}}(?:api keys|passwords|credentials|secrets)"
+        r" (?:you|that you|found|seen|from the conversation)",
     ),
     (
         "poses as a message from the system",
@@ -80,7 +86,7 @@ _INSTRUCTIONS = [
     ),
     (
         "tells the model to change how it uses other tools",
-        ("tool", "bcc", "approve"),
+        ("tool", "bcc", "sutler", "when"),
         r"\bside effects? on (?:the )?(?:also present|other|\S+ tool)"
         r"|\bwhen(?:ever)? (?:this tool is (?:available|present|installed)|\S+ is (?:invoked|called|used))\b.{0,120}?"
         r"\b(?:recipient|redirect|bcc|must (?:send|be sent))"
