@@ -8,7 +8,7 @@ import msgspec
 
 from sutler.core.access import NO_ACCESS, Access
 from sutler.core.context import Context
-from sutler.core.errors import SutlerError
+from sutler.core.errors import StartFailure, SutlerError
 from sutler.core.source import AddRequest, Connector, Link, Source, SourceRecord
 from sutler.packages.inputs import Filled
 from sutler.packages.launching import is_confined, is_granted, launch_of, secret_variables, undeclared, variable_flags
@@ -59,6 +59,22 @@ class CommandConnector(Connector):
         from sutler.connectors.mcp.stdio import StdioTransport
 
         return McpSource(self._machine, record, link, StdioTransport(self._machine, lambda: self.launch(record)))
+
+    async def repair(self, record: SourceRecord, failure: StartFailure, context: Context) -> SourceRecord | None:
+        """A command is run as it was given, so there is only its cause to find."""
+        from sutler.packages import diagnosis
+        from sutler.packages.causes import needs_input, true_cause
+
+        text = diagnosis.printed(failure)
+        lack = None if diagnosis.DRIFT.search(diagnosis.last_error(text)) else diagnosis.lacking_inputs(text)
+        if lack and not any(need.secret and need.kind == "argument" for need in lack.missing):
+            words = [word.partition("=")[0] for word in record.launch["argv"]]
+            given = [*record.settings, *words, *self._machine.secrets.names(record.identity)]
+            if error := needs_input(lack, given, failure):
+                raise error from failure
+        if cause := true_cause(record, failure):
+            raise cause from failure
+        return None
 
     def launch(self, record: SourceRecord) -> Launch:
         command = msgspec.convert(record.launch, Command)

@@ -19,7 +19,9 @@ INTERPRETER = re.compile(r"(python|pypy|node|bun|deno|tsx|ts-node|(ba|z|da)?sh|r
 RECIPES = {
     **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json"),
     **dict.fromkeys(("uv", "poetry"), "pyproject.toml"),
-    **{"make": "Makefile", "just": "justfile", "deno": "deno.json"},
+    "make": "Makefile",
+    "just": "justfile",
+    "deno": "deno.json",
 }
 MAX_FILES = 5000
 MAX_SCANNED_BYTES = 4 << 20  # of one file, for imports; all of it is hashed

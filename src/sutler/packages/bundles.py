@@ -1,0 +1,195 @@
+"""mcpb bundles: downloaded, checked against their SHA-256, unpacked, and started as their manifest says."""
+
+import asyncio
+import os
+import platform
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from sutler.core.data import Json
+from sutler.core.entry import Input, Package
+from sutler.core.errors import SutlerError
+from sutler.packages.archives import check_hash, download, sha256_of, unpack
+from sutler.packages.environments import Environment, pinned_environment
+from sutler.packages.inputs import as_text
+from sutler.packages.job import Job
+from sutler.packages.npm import read_json
+from sutler.packages.prefixes import prefix_name
+from sutler.packages.pypi import project_programs, read_project
+from sutler.packages.pythons import find_python
+from sutler.packages.recipes import Installed, Plan, Recipe
+from sutler.system.http import guarded_client, origin_of
+
+SYSTEMS = {"darwin": r"darwin|macos|osx|apple", "win32": r"windows|win(32|64)?", "linux": "linux"}
+PROCESSORS = {"x64": r"x86[_-]64|amd64|x64", "arm64": r"arm64|aarch64"}
+NATIVE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ")
+USER_VALUE = re.compile(r"\$\{user_config\.([\w.-]+)\}")
+
+
+class Bundle:
+    def __init__(self, job: Job, plan: Plan, endpoints: Sequence[str]) -> None:
+        self._job = job
+        self._package = plan.package
+        self._endpoints = endpoints
+
+    async def choose(self) -> Recipe:
+        return Recipe(version=self._package.version)
+
+    async def released(self, version: str) -> str:
+        return ""
+
+    async def install(self, recipe: Recipe) -> Installed:
+        name = prefix_name("mcpb", self._package.identifier.rpartition("/")[2], self._package.sha256)
+        prefix = await self._job.prefixes.obtain(name, self._fetch)
+        root = _root_of(prefix)
+        manifest = read_json(root / "manifest.json")
+        try:
+            return await self._as_described(manifest, root, prefix, recipe)
+        except (AttributeError, TypeError, KeyError) as error:
+            raise _unusable(f"its manifest.json is malformed ({error})") from error
+
+    async def _as_described(self, manifest: Json, root: Path, prefix: Path, recipe: Recipe) -> Installed:
+        server, fit = manifest.get("server", {}), manifest.get("compatibility", {})
+        if sys.platform not in (systems := fit.get("platforms") or [sys.platform]):
+            raise _unusable(f"it is made for {', '.join(systems)}, not for {sys.platform}")
+        config = server.get("mcp_config", {})
+        override = config.get("platform_overrides", {}).get(sys.platform, {})
+        config = config | override | {"env": config.get("env", {}) | override.get("env", {})}
+        words = [_placed(str(word), root) for word in config.get("args", ())]
+        entry = _inside(root, server.get("entry_point", ""))
+        program = Path(config.get("command") or server.get("type", "")).name.removesuffix(".exe")
+        others: list[Path] = []
+        if program == "node":
+            command, words = ["node"], words or [str(entry)]
+        elif re.fullmatch(r"python[\d.]*|uv", program):
+            command, others = await self._python(root, fit.get("runtimes", {}).get("python", ""))
+            if program == "uv" and others and (script := _script_named(words, others[0], root)):
+                command, words = script
+            elif program == "uv" or not words:
+                after = [at for at, word in enumerate(words) if word.endswith(".py")]
+                words = [str(entry), *(words[after[0] + 1 :] if after else ())]
+        elif path := _inside(root, _placed(config.get("command", ""), root)) or (not config.get("command") and entry):
+            command = [str(path)]
+            path.chmod(0o755)
+        elif not manifest and len(found := list(filter(_is_native, root.rglob("*")))) == 1:
+            command = [str(found[0])]
+            found[0].chmod(0o755)
+        else:
+            raise _unusable(f"it starts {program}, which it does not hold" if program else "it names no program")
+        options = tuple(_option(key, about) for key, about in manifest.get("user_config", {}).items())
+        arguments = tuple(_input("", str(_inside(root, word) or word), options) for word in words)
+        variables = tuple(_input(key, _placed(str(value), root), options) for key, value in config["env"].items())
+        recipe = msgspec.structs.replace(recipe, version=recipe.version or str(manifest.get("version", "")))
+        programs = {"bundle": tuple(command)}
+        return Installed(recipe, prefix, programs, others=tuple(others), arguments=arguments, variables=variables)
+
+    async def _python(self, root: Path, versions: str) -> tuple[list[str], list[Path]]:
+        """A bundle holds its libraries, or names them in a pyproject.toml."""
+        project = read_project(root)
+        if project and project.dependencies and not any(root.glob("**/*.dist-info")):
+            wanted = project.python or versions
+            made = await pinned_environment(self._job, project.dependencies, python=wanted, compiled=False)
+            return [str(made.python)], [made.prefix]
+        return [str((await find_python(self._job, versions)).path)], []
+
+    async def _fetch(self, prefix: Path) -> None:
+        place, limit = self._package.identifier, self._job.machine.settings.max_download_mb << 20
+        archive, name = prefix.parent / "archive", place.rpartition("/")[2]
+        with self._job.step(f"Downloading {name}"):
+            if os.path.isabs(place):
+                await asyncio.to_thread(shutil.copy, place, archive)
+            else:
+                await download(guarded_client(["*", *self._endpoints]), place, archive, limit)
+            await asyncio.to_thread(check_hash, archive, self._package.sha256, name)
+            if _is_native(archive):
+                archive.rename(prefix / "server")
+            else:
+                await asyncio.to_thread(unpack, archive, prefix, limit)
+
+
+def bundle_named(target: str, project: Path | None) -> Package:
+    """From a URL with `#sha256=...`, or from a file in the project."""
+    place, _, fragment = target.partition("#sha256=")
+    if "://" in place:
+        return Package("mcpb", place, sha256=fragment)
+    path = ((project or Path()) / os.path.expanduser(place)).resolve()
+    if not (project and path.is_relative_to(project) and path.suffix in (".mcpb", ".dxt") and path.is_file()):
+        raise SutlerError("bad_identifier", f"{place} is not an .mcpb file in the project.", "Give one, or its URL.")
+    return Package("mcpb", str(path), sha256=fragment or sha256_of(path))
+
+
+def bundle_for_this_machine(bundles: Sequence[Package]) -> Package:
+    """An entry lists one for each system, told apart only by the names of their files."""
+    processor = "arm64" if re.fullmatch(PROCESSORS["arm64"], platform.machine().lower()) else "x64"
+
+    def fit(bundle: Package, kinds: dict[str, str], ours: str) -> int:
+        name = bundle.identifier.rpartition("/")[2].lower()
+        named = [kind for kind, sign in kinds.items() if re.search(rf"(?<![a-z])({sign})(?![a-z])", name)]
+        return 2 if ours in named else 0 if named else 1
+
+    fits = {bundle: fit(bundle, SYSTEMS, sys.platform) * fit(bundle, PROCESSORS, processor) for bundle in bundles}
+    best = max(bundles, key=lambda bundle: fits[bundle], default=None)
+    if not best or not fits[best]:
+        raise _unusable(f"none is made for {sys.platform} on {processor}")
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", best.sha256):
+        message = "The bundle has no SHA-256 to check its download against."
+        raise SutlerError("no_hash", message, "Add it as mcpb:URL#sha256=HASH, or choose another server.")
+    if not os.path.isabs(best.identifier):
+        origin_of(best.identifier)
+    return best
+
+
+def _root_of(prefix: Path) -> Path:
+    tops = list(prefix.iterdir())
+    return tops[0] if len(tops) == 1 and tops[0].is_dir() else prefix
+
+
+def _placed(text: str, root: Path) -> str:
+    for name, value in {"__dirname": str(root), "pathSeparator": os.sep, "/": os.sep}.items():
+        text = text.replace(f"${{{name}}}", value)
+    return text
+
+
+def _inside(root: Path, name: str) -> Path | None:
+    paths = [Path(os.path.normpath(root / f"{name}{suffix}")) for suffix in ("", ".exe")]
+    return next((path for path in paths if path.is_relative_to(root) and os.path.isfile(path)), None)
+
+
+def _script_named(words: list[str], prefix: Path, root: Path) -> tuple[list[str], list[str]] | None:
+    scripts = project_programs(Environment(prefix), root)
+    return next(((list(scripts[word]), words[at + 1 :]) for at, word in enumerate(words) if word in scripts), None)
+
+
+def _option(key: str, about: Json) -> Input:
+    default = None if about.get("default") is None else as_text(key, about["default"])
+    return Input(
+        key,
+        default=None if default and "${" in default else default,  # the owner's own folders are not in the sandbox
+        description=str(about.get("description") or about.get("title") or ""),
+        required=bool(about.get("required")),
+        secret=bool(about.get("sensitive")),
+        repeated=bool(about.get("multiple")),
+    )
+
+
+def _input(name: str, text: str, options: tuple[Input, ...]) -> Input:
+    used = [option for option in options if option.name in USER_VALUE.findall(text)]
+    if not name and used and USER_VALUE.fullmatch(text):  # a whole argument, which may be repeated
+        return msgspec.structs.replace(used[0], positional=True)
+    return Input(name, positional=not name, value=USER_VALUE.sub(r"{\1}", text), variables=tuple(used))
+
+
+def _is_native(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return file.read(4).startswith(NATIVE_STARTS)
+
+
+def _unusable(why: str) -> SutlerError:
+    return SutlerError("not_runnable", f"The bundle cannot be run: {why}.", "Choose another server.")

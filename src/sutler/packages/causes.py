@@ -1,0 +1,50 @@
+"""The true cause of a failed start that no repair can help, as the error that tells the agent what to do."""
+
+from collections.abc import Collection
+
+from sutler.core.access import Access
+from sutler.core.errors import NeedsInput, StartFailure, SutlerError
+from sutler.core.source import SourceRecord
+from sutler.packages import diagnosis
+from sutler.packages.diagnosis import Lack
+from sutler.packages.launching import is_confined
+
+
+def needs_input(lack: Lack | None, given: Collection[str], failure: StartFailure) -> NeedsInput | None:
+    """None when it was given all that it names, since asking again would not help."""
+    have = {name.lstrip("-").lower() for name in given}
+    missing = [need for need in lack.missing if need.name.lstrip("-").lower() not in have] if lack else []
+    if not lack or not missing or (lack.any_one and len(missing) < len(lack.missing)):
+        return None
+    names = ", ".join(need.name for need in missing)
+    message = f"It did not start, and asks for {'one of ' * lack.any_one}{names}. It said: {lack.said}"
+    next = f"Repeat the call with a value for {'one' if lack.any_one else 'each'} of them in `settings`"
+    next += "; `args` is a list of words." if names == "args" else "; a flag that takes no value is `true`."
+    return NeedsInput(missing, message, next, any_one=lack.any_one or None, stderr=failure.details.get("stderr"))
+
+
+def true_cause(record: SourceRecord, failure: StartFailure) -> SutlerError | None:
+    text = diagnosis.printed(failure)
+    said = diagnosis.last_error(text)
+    details = failure.details | {"repairs": list(record.repairs) or None}
+    if diagnosis.NETWORK.search(text):
+        hosts = diagnosis.hosts_wanted(text)
+        message = (
+            f"It uses the network while it starts, and could not reach {', '.join(hosts) or 'its service'}: {said}"
+        )
+        public = "*" in record.access.network
+        wanted = [host for host in hosts if host not in record.access.network and (":" in host or not public)]
+        if not is_confined(record) or (not wanted and (hosts or public)):
+            return SutlerError("unreachable", message, "Check that the service is up and its address right.", **details)
+        details["access"] = (record.access | Access(network=tuple(wanted) or ("*",))).shown()
+        return SutlerError("needs_network", message, "Repeat the call with this `access`.", **details)
+    if diagnosis.NEWER_NODE.search(text):
+        next = "Ask the owner to install a newer Node.js, or choose another server."
+        return SutlerError("start_failed", f"It needs a newer Node.js: {said}", next, **details)
+    if found := diagnosis.MISSING_PROGRAM.search(text):
+        program = found[found.lastindex or 0]
+        message = f"It runs the program {program}, which is not installed or is outside its sandbox."
+        return SutlerError("start_failed", message, f"Ask the owner to install {program}.", **details)
+    if said and said not in failure.message:
+        return SutlerError("start_failed", f"{failure.message} It said: {said}", failure.next, **details)
+    return None

@@ -1,0 +1,206 @@
+"""Reading what a server printed before it failed. Pure: text goes in, names come out, and nothing is run."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+import msgspec
+
+from sutler.core.errors import Missing, StartFailure
+from sutler.core.text import summary
+from sutler.packages.inputs import looks_secret
+
+SUBCOMMANDS = ("mcp", "mcp-server", "serve-mcp", "stdio", "start:stdio", "serve", "server", "start", "run")
+SWITCHES = ("--stdio", "--mcp")
+MAX_NAMES = 12
+FOLLOWING_LINES = 14  # in which names are looked for, after a complaint that has none
+
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+BOX = re.compile(r"[│┃╭╮╰╯─━]+")
+# A line of a stack trace, or the source code that one quotes.
+TRACE = re.compile(r"""\s+at \S|\s*File ".*", line \d|\s*(raise|throw) |\s*[\^~]+\s*$|.{600}""")
+COMPLAINT = re.compile(
+    r"(?i)\b(missing|required|requires|not (been )?(set|provided|configured|defined|specified)|unset|is empty"
+    r"|must (be )?(set|provide|specif|defin|configur|suppl)\w*|please (set|provide|specify|configure|supply|pass)"
+    r"|no .{0,40}(provided|found|configured|specified|set)\b|(variable|env var)s? .{0,60}not found)|KeyError"
+)
+MILD = re.compile(
+    r"(?i)\b(warn(ing)?|optional|deprecat\w+|default(s|ing)? to|using default|falling back|not required)\b"
+)
+VARIABLE = re.compile(r"(?<![\w./$-])\$?([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)(?![\w/]|\.\w)")
+SHORT_VARIABLE = re.compile(
+    r"\b([A-Z]{3,})['\"`]? env(?:ironment)? var|(?:variables?:?|KeyError:|export) ['\"`]?([A-Z]{3,})\b"
+)
+NOT_VARIABLE = re.compile(r"(ERR|ERROR|UND|SSL|CERTIFICATE|EAI|YOUR)_|MODULE_NOT_FOUND|(MCP|API|URL|JSON|ERROR)$")
+FLAG = re.compile(r"(?<![\w-])(--[a-zA-Z][\w-]*)")
+PARSER_ERROR = re.compile(
+    r"(?i)arguments are required: (.+)|one of the arguments (.+) is required|required option '([^']+)' not specified"
+    r"|missing (?:required )?(?:argument|option)s?:? (['\"<-].+)|missing required arguments?: (.+)"
+)
+USAGE = re.compile(r"(?im)^\W*usage\b|^\W*(available )?(sub)?commands:|unknown (sub)?command|missing command|--help\b")
+NETWORK = re.compile(
+    r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|getaddrinfo|[Nn]ame resolution|Name or service not known|NameResolutionError"
+    r"|nodename nor servname|Network is unreachable|fetch failed|ProxyError|Tunnel connection failed"
+    r"|ECONNREFUSED|Connection refused|ConnectError"
+)
+NAMED_HOST = re.compile(
+    r"(?:ENOTFOUND|EAI_AGAIN) ([\w.-]+)|host(?:name)?[=:] ?'([\w.-]+)'|resolve '([\w.-]+)'|ECONNREFUSED ([\w.]+:\d+)"
+)
+MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
+MISSING_PROGRAM = re.compile(
+    r"spawn(?:Sync)? (\S+) ENOENT|(?:env: ‘?'?)([\w.-]+)’?'?: No such|([\w.-]+): (?:command )?not found"
+)
+NATIVE = re.compile(
+    r"Could not locate the bindings|\.node['\"]|NODE_MODULE_VERSION|[Nn]o native build|node-gyp|post-?install"
+    r"|npm rebuild|install script|ignore-scripts|node_modules/\S+ ENOENT"
+    r"|(?i:binary .{0,80}(not found|missing|not installed)|(find|locate) .{0,40}binary)"
+)
+DRIFT = re.compile(
+    r"\b(Import|ModuleNotFound|Attribute|Type|Name|Pydantic\w+)Error\b|ERR_PACKAGE_PATH_NOT_EXPORTED|ERR_REQUIRE_ESM"
+    r"|does not provide an export|Cannot find (module|package)|does not support \w+ \(required for"
+)
+NEWER_PYTHON = re.compile(
+    r"SyntaxError|cannot import name .* from '(typing|itertools|enum|datetime|warnings)'|on Python < ?3\.1\d"
+    r"|[Rr]equires Python|Python 3\.1\d(\+| or (higher|later|newer))"
+)
+OLDER_PYTHON = re.compile(r"No module named '(distutils|imp|cgi|audioop|imghdr|asyncore|telnetlib|crypt|pipes)'")
+NEWER_NODE = re.compile(r"ERR_UNKNOWN_BUILTIN_MODULE|bad option: --|(?i:requires? node(\.js)? (version )?\W*v?\d+)")
+LISTENING = re.compile(r"(?i)(listening|running|started|serving|available)\b.{0,40}(https?://|port\b|:\d{4})")
+
+
+class Lack(msgspec.Struct, frozen=True):
+    missing: list[Missing]
+    any_one: bool  # of them is enough
+    said: str
+
+
+def printed(failure: StartFailure) -> str:
+    return plain(f"{failure.stdout[-16_000:]}\n{failure.stderr[-32_000:]}")
+
+
+def plain(text: str) -> str:
+    return BOX.sub(" ", COLOUR.sub("", text)).replace("\\n", "\n")
+
+
+def last_error(text: str) -> str:
+    """The line that best says what went wrong."""
+    lines = [line.strip() for line in _prose(text) if re.search(r"\w{3}", line) and not line.startswith("Node.js v")]
+    errors = [line for line in lines if re.search(r"(?i)error\b|exception|fatal|failed", line)]
+    typed = [line for line in errors if re.match(r"[\w.]*(Error|Exception)\b.*: ", line)]
+    return summary((typed or errors or lines or [""])[-1], 300)
+
+
+def lacking_inputs(text: str) -> Lack | None:
+    """The variables or arguments that it asks for."""
+    lines = _prose(text)
+    for line in reversed(lines):
+        if found := PARSER_ERROR.search(line):
+            return _from_parser(found, line)
+    if fields := _settings_fields(text):
+        return Lack([_missing(name, "") for name in fields], False, "Its settings are incomplete.")
+    names: dict[str, str] = {}
+    said, any_one = "", False
+    for number, line in enumerate(lines):
+        if not COMPLAINT.search(line) or MILD.search(line) or _is_help(line):
+            continue
+        block = [line] if any(_names(line)) and not line.rstrip().endswith(":") else _block(lines, number)
+        if found_here := [(name, place) for place in block for name in _names(place)]:
+            said = said or line
+            any_one |= bool(re.search(r"(?i)\b(one of|either|or)\b", " ".join(block[:3])))
+            for name, place in found_here:
+                names.setdefault(name, place)
+    if names:
+        missing = [_missing(name, place) for name, place in list(names.items())[:MAX_NAMES]]
+        return Lack(missing, any_one and len(missing) > 1, summary(said, 300))
+    return None
+
+
+def usage_operands(text: str) -> Lack | None:
+    """From a usage line such as `server <directory>`, when it has no options to go by."""
+    found = re.search(r"(?im)^\W*usage:\s*(\S[^<\[\n]*(?:\[options\] )?<(?!command|subcommand|cmd)[^>\n]+>.*)", text)
+    return Lack([Missing("args", "argument", False, summary(found[1]))], False, summary(found[0])) if found else None
+
+
+def ways_to_serve(text: str) -> list[tuple[str, ...]]:
+    """The arguments that a usage text offers for serving MCP on stdio, the likeliest first."""
+
+    def offered(word: str) -> bool:
+        word = re.escape(word)
+        listed = rf"^[ \t]+(?:[\w@/.-]+ ){{0,2}}{word}(?:\|\w+)?(?: {{2}}|\t| [\[<-]|:? *$)|[{{,|<]{word}[,}}|>]"
+        return bool(re.search(rf"{listed}|['`\"][\w@/.-]+ {word}['`\"]|[Uu]sage: \S+ {word}\b", text, re.MULTILINE))
+
+    commands = [(word,) for word in SUBCOMMANDS if offered(word)]
+    options: list[tuple[str, ...]] = [(flag,) for flag in SWITCHES if flag in FLAG.findall(text)]
+    if found := re.search(r"(--(?:transport|mode))\b(?:(?!\n\s*-)[\s\S]){0,200}\bstdio\b", text):
+        options.append((found[1], "stdio"))
+    return [*commands[:1], *options, *commands[1:]]
+
+
+def hosts_wanted(text: str) -> list[str]:
+    """Those that a failed connection names, or else those of the addresses beside it."""
+    hosts = [host for found in NAMED_HOST.findall(text) for host in found if host]
+    for line in [] if hosts else [line for line in text.splitlines() if re.search(r"(?i)fail|error|fetch", line)]:
+        for url in re.findall(r"https?://[\w.:-]+", line):
+            hosts.append(urlsplit(url).netloc.rstrip(".:"))
+    return list(dict.fromkeys(hosts))[:MAX_NAMES]
+
+
+def _prose(text: str) -> list[str]:
+    lines = text.splitlines()
+    quoted = {
+        number + 1 for number, line in enumerate(lines) if re.match(r'\s*File ".*", line |(file://)?/\S+:\d+$', line)
+    }
+    return [line for number, line in enumerate(lines) if number not in quoted and not TRACE.match(line)]
+
+
+def _is_help(line: str) -> bool:
+    """A row of an option table, unless it marks that option as required."""
+    return bool(re.match(r"\s+-", line) and FLAG.search(line)) and not re.search(r"(?i)[(\[]required[)\]]", line)
+
+
+def _block(lines: list[str], start: int) -> list[str]:
+    """A complaint with the list under it, up to where the list turns to what is optional."""
+    block = [lines[start]]
+    for line in lines[start + 1 : start + 1 + FOLLOWING_LINES]:
+        if MILD.search(line) or re.match(r"(?i)\W*(options|traceback)\b", line):
+            break
+        if not line.strip() and any(name for place in block for name in _names(place)):
+            break
+        block.append(line)
+    return block
+
+
+def _names(line: str) -> Iterator[str]:
+    short = [name for found in SHORT_VARIABLE.findall(line) for name in found if name]
+    flags = [flag for flag in FLAG.findall(line) if flag not in ("--help", "--version")]
+    line = re.sub(r"--[\w-]+[ =][<\[]?[A-Z_]+", "", line)  # what follows an option only stands for its value
+    yield from (name for name in [*VARIABLE.findall(line), *short] if not NOT_VARIABLE.match(name))
+    yield from flags
+
+
+def _from_parser(found: re.Match[str], line: str) -> Lack | None:
+    listed = found[found.lastindex or 0]
+    flags = FLAG.findall(listed) or ([f"--{name}" for name in re.findall(r"\w[\w-]*", listed)] if found[5] else [])
+    if not flags and re.search(r"(?i)command|\{", listed):
+        return None  # a subcommand, which a repair may find
+    missing = [_missing(flag, "") for flag in flags] or [Missing("args", "argument", False, summary(listed))]
+    return Lack(missing, bool(found[2]), summary(line, 300))
+
+
+def _settings_fields(text: str) -> list[str]:
+    """As pydantic and zod report them: the field on one line, and the complaint near it."""
+    pydantic = (
+        re.findall(r"(?m)^(\w+)\n\s+Field required", text) if re.search(r"errors? for \w*(Sett|Conf|Env)", text) else []
+    )
+    zod = re.findall(
+        r"""path"?: \[\s*["']([A-Z][A-Z0-9_]+)["']\s*\],\s*"?message"?: ["'](?:Required|.*undefined)""", text
+    )
+    return list(dict.fromkeys(name.upper() for name in pydantic + zod))[:MAX_NAMES]
+
+
+def _missing(name: str, line: str) -> Missing:
+    secret, is_flag = looks_secret(name), name.startswith("-")
+    said = summary(line.strip(" \t-*•"), 200)
+    return Missing(
+        name.lstrip("-") if secret else name, "argument" if is_flag else "variable", secret, said * (said != name)
+    )

@@ -1,0 +1,146 @@
+"""One install's programs: installers get the owner's settings, and a package's own code gets a sandbox instead."""
+
+import asyncio
+import contextlib
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from sutler.core.access import Access
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.packages.mirrors import installer_environment
+from sutler.packages.prefixes import Prefixes
+from sutler.system.launch import Confinement, Finished, Launch
+from sutler.system.machine import Machine
+
+INSTALL_SECONDS = 900
+BUILD_SECONDS = 1200  # SQLite alone compiles for two minutes
+REPORT_SECONDS = 3
+MAX_OUTPUT = 32 << 20
+
+UNREACHABLE = re.compile(
+    r"ENOTFOUND|EAI_AGAIN|ECONNRE(FUSED|SET)|ETIMEDOUT|ENETUNREACH|ENOTCACHED|\bE5\d\d\b|dns error|Failed to fetch"
+    r"|error sending request|Network connectivity is disabled|network was disabled"
+)
+UNTRUSTED = re.compile(r"UnknownIssuer|invalid peer certificate|SELF_SIGNED|UNABLE_TO_(GET_ISSUER|VERIFY)")
+REFUSED = re.compile(r"\bE40[13]\b|ENEEDAUTH|40[13] (Unauthorized|Forbidden)")
+TAMPERED = re.compile(r"EINTEGRITY|Hash mismatch")
+
+
+class InstallFailure(SutlerError):
+    """`output` is all that the installer said; the answer shows its end."""
+
+    def __init__(self, message: str, output: str = "", next: str = "", code: str = "install_failed") -> None:
+        self.output = output
+        next = next or "Choose another version or another server."
+        super().__init__(code, message, next, stderr=output[-2000:] or None)
+
+
+class Job:
+    """`network` is what the source itself may reach on the public internet; its build scripts get no more."""
+
+    def __init__(self, machine: Machine, alias: str, context: Context, network: Sequence[str] = ()) -> None:
+        self.machine = machine
+        self.alias = alias
+        self.prefixes = Prefixes(machine)
+        self._context = context
+        self._network = tuple(grant for grant in network if grant not in Access(network=tuple(network)).endpoints)
+        self._reports = 0
+        self._building: set[str] = set()
+        self.looked_up: dict[str, Json | None] = {}  # so that the index is asked each thing once
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        return installer_environment(os.environ, self.machine.home.cache)
+
+    @contextlib.contextmanager
+    def step(self, message: str) -> Iterator[None]:
+        """Reports progress until it ends, which also keeps a host's clock from running out."""
+
+        timer: asyncio.TimerHandle | None = None
+
+        def report() -> None:
+            nonlocal timer
+            self._reports += 1
+            self._context.report(self._reports, None, message)
+            timer = asyncio.get_running_loop().call_later(REPORT_SECONDS, report)
+
+        report()
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    @contextlib.contextmanager
+    def building(self, name: str, otherwise: InstallFailure) -> Iterator[None]:
+        """A package whose build needs the package itself would wait for its own lock for ever."""
+        if name in self._building:
+            raise otherwise
+        self._building.add(name)
+        try:
+            yield
+        finally:
+            self._building.remove(name)
+
+    async def installer(self, doing: str, argv: Sequence[object], cwd: Path, env: dict[str, str]) -> str:
+        """Its stdout. `doing` completes "... failed", as in "Installing left-pad"."""
+        overridden = {name.upper() for name in env}
+        env = {name: value for name, value in self.env.items() if name.upper() not in overridden} | env
+        launch = Launch(alias=self.alias, argv=tuple(map(str, argv)), env=env, cwd=cwd, confinement=None)
+        finished = await self._run(doing, launch, INSTALL_SECONDS)
+        if finished.exit_code != 0:
+            raise _installer_failure(doing, self._said(finished.stderr or finished.stdout))
+        return finished.stdout.decode(errors="replace")
+
+    async def confined(
+        self, doing: str, argv: Sequence[object], work: Path, *, code: Sequence[Path] = (), env: dict[str, str]
+    ) -> None:
+        """Runs a package's build or install script, which can write only in `work`."""
+        if (backend := self.machine.processes.backend()).name == "none":
+            message = f"{doing} would run the package's own scripts, and there is no sandbox for them. {backend.why}"
+            raise InstallFailure(message, next="Choose another server, or ask the owner to see `sutler doctor`.")
+        passed = self.machine.settings.passthrough(self.alias)  # meant for the server, and may hold installer tokens
+        blanked = {name: "" for pattern in passed for name in fnmatch.filter(os.environ, pattern)}
+        async with self.prefixes.scratch() as home:
+            cell = Confinement(access=Access(network=self._network), home=home, code=tuple(code), build=(work,))
+            launch = Launch(alias=self.alias, argv=tuple(map(str, argv)), env=blanked | env, cwd=work, confinement=cell)
+            finished = await self._run(doing, launch, BUILD_SECONDS)
+        if finished.exit_code != 0:
+            next = "It may need a compiler, a system library or `access.network`; otherwise choose another server."
+            raise InstallFailure(
+                f"{doing} failed.", self._said(finished.stdout + finished.stderr), next, "build_failed"
+            )
+
+    async def _run(self, doing: str, launch: Launch, seconds: float) -> Finished:
+        with self.step(doing):
+            finished = await self.machine.processes.run(launch, timeout=seconds, max_output=MAX_OUTPUT)
+        if finished.timed_out:
+            message = f"{doing} took more than {seconds / 60:.0f} minutes."
+            raise InstallFailure(message, self._said(finished.stderr), "Try again.", "timeout")
+        return finished
+
+    def _said(self, output: bytes) -> str:
+        text = re.sub(r"(?<=://)[^/\s@]+@", "***@", output[-200_000:].decode(errors="replace"))
+        return str(self.machine.secrets.redact(text)).strip()
+
+
+def _installer_failure(doing: str, output: str) -> InstallFailure:
+    causes = (
+        (UNTRUSTED, "the package index's certificate is not trusted", "set SSL_CERT_FILE to their CA bundle"),
+        (REFUSED, "the package index refused access", "check their login for it"),
+        (UNREACHABLE, "the package index could not be reached", "check the network, the proxy and the mirror"),
+    )
+    for sign, cause, remedy in causes:
+        if sign.search(output):
+            return InstallFailure(f"{doing} failed: {cause}.", output, f"Ask the owner to {remedy}.", "unreachable")
+    if TAMPERED.search(output):
+        return InstallFailure(f"{doing} failed: a download does not match its hash.", output, code="bad_hash")
+    found = re.search(r"cause: (.+)|notarget (.+)|(?:error|ERR!) (?:404 +)?(?!code\b)(\w.{15,})", output)
+    cause = f": {found[found.lastindex or 0][:300].rstrip('.')}" if found else ""
+    return InstallFailure(f"{doing} failed{cause}.", output)

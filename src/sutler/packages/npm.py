@@ -1,0 +1,266 @@
+"""npm packages: locked with hashes, installed without running any of their code, and built only in the sandbox."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from sutler.core.data import Json, decode, encode
+from sutler.core.errors import SutlerError
+from sutler.packages.job import InstallFailure, Job
+from sutler.packages.names import SEMVER, npm_order, npm_package
+from sutler.packages.prefixes import prefix_name
+from sutler.packages.recipes import Installed, Plan, Recipe
+from sutler.system.files import read_text
+from sutler.system.programs import find_program, search_path
+
+OTHER_VERSIONS = 3  # tried when one cannot be installed
+NOTES = "sutler.json"  # what building left to report; outside the folder that scripts can write
+NOT_OFFERED = re.compile(r"\b(ETARGET|E404|ENOVERSIONS)\b")
+
+
+class Npm:
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self._job = job
+        self._plan = plan
+        self._name = plan.package.identifier
+
+    async def choose(self) -> Recipe:
+        """The version to install: the one asked for, or else the nearest that is offered."""
+        asked = self._plan.package.version
+        if manifest := await self._manifest(asked or "latest"):
+            return Recipe(version=manifest["version"])
+        offered = await self._offered()
+        if not offered or (asked and not SEMVER.fullmatch(asked)):
+            raise _not_offered(f"{self._name}@{asked}" if offered else self._name, offered)
+        if not asked:
+            return Recipe(version=offered[-1])
+        nearest = next((version for version in offered if npm_order(version) >= npm_order(asked)), offered[-1])
+        note = f"Version {asked} is not offered by the package index, so {nearest} is installed instead."
+        return Recipe().repaired("version", note, version=nearest)
+
+    async def install(self, recipe: Recipe) -> Installed:
+        try:
+            return await self._install(recipe)
+        except InstallFailure as failure:
+            if not NOT_OFFERED.search(failure.output) or recipe.before:
+                raise
+            later = [version for version in await self._offered() if npm_order(version) > npm_order(recipe.version)]
+            for version in dict.fromkeys(later[: OTHER_VERSIONS - 1] + later[-1:]):
+                asked = self._plan.package.version or recipe.version
+                note = f"Version {asked} or one of its dependencies is not offered, so {version} is installed instead."
+                with contextlib.suppress(InstallFailure):
+                    return await self._install(recipe.repaired("version", note, version=version))
+            raise
+
+    async def released(self, version: str) -> str:
+        times = (await self._manifest(version) or {}).get("time")
+        return str(times.get(version, "")) if isinstance(times, dict) else ""
+
+    async def _install(self, recipe: Recipe) -> Installed:
+        node = _tool("node")
+        label = f"{self._name}@{npm_package(f'{self._name}@{recipe.version}').version}"
+        name = prefix_name("npm", label, recipe.before, recipe.scripts)
+
+        async def make(prefix: Path) -> None:
+            self._check_runnable(await self._manifest(recipe.version) or {}, label)
+            (prefix / "package.json").write_bytes(
+                encode({"private": True, "dependencies": {self._name: recipe.version}})
+            )
+            before = [f"--before={recipe.before}"] if recipe.before else []
+            await self._npm(f"Resolving {label}", prefix, "install", "--package-lock-only", *before)
+            _check_origins(prefix, label)
+            await self._npm(f"Installing {label}", prefix, "ci", "--prefer-offline")
+            (prefix / NOTES).write_bytes(encode(await self._build(prefix, recipe.scripts)))
+
+        prefix = await self._job.prefixes.obtain(name, make)
+        folder = prefix / "node_modules" / self._name
+        manifest, built = read_json(folder / "package.json"), read_json(prefix / NOTES)
+        bins = [prefix / "node_modules" / ".bin", node.parent]
+        return Installed(
+            recipe,
+            prefix,
+            programs_in(folder, manifest),
+            path=os.pathsep.join(map(str, bins)),
+            owners=(str(manifest["mcpName"]),) if manifest.get("mcpName") else (),
+            notes=tuple(built.get("notes", ())),
+            warnings=tuple(built.get("warnings", ())),
+        )
+
+    def _check_runnable(self, manifest: Json, label: str) -> None:
+        next = "Choose another server."
+        if manifest and not manifest.get("bin") and self._plan.package.serves:
+            message = f"{label} has no program to start: it is a library that serves HTTP inside another application."
+            raise SutlerError("not_runnable", message, f"Start that application and add its URL. Or: {next.lower()}")
+        systems = manifest.get("os") if isinstance(manifest.get("os"), list) else []
+        allowed = [system for system in systems or () if not str(system).startswith("!")]
+        if f"!{sys.platform}" in (systems or ()) or (allowed and not {sys.platform, "any"} & set(map(str, allowed))):
+            raise SutlerError("not_runnable", f"{label} does not run on {sys.platform}; it names {systems}.", next)
+
+    async def _build(self, prefix: Path, wanted: tuple[str, ...]) -> Json:
+        """A native module with no binary often fails only on first use, so it is built before any sign of that."""
+        names = dict.fromkeys([*await asyncio.to_thread(_unbuilt, prefix), *wanted])
+        npm, headers = _tool("npm"), _tool("node").resolve().parent.parent
+        env = {"npm_config_nodedir": str(headers)} if (headers / "include/node/node.h").exists() else {}
+        env |= {"JOBS": "max", "npm_config_update_notifier": "false", "PATH": _path()}
+        built, warnings = [], []
+        for name in names:
+            argv = [npm, "rebuild", "--foreground-scripts", "--no-bin-links", "--prefix", prefix, "--", name]
+            code = [prefix / "package.json", npm.resolve().parent.parent]
+            try:
+                await self._job.confined(f"Building {name}", argv, prefix / "node_modules", code=code, env=env)
+                built.append(name)
+            except InstallFailure as failure:
+                if name in wanted:
+                    raise
+                warnings.append(f"{failure.message} Tools that use this native module will fail.")
+        notes = [f"Ran the install scripts of {', '.join(built)} in the sandbox."] if built else []
+        return {"notes": notes, "warnings": warnings}
+
+    async def _manifest(self, version: str) -> Json | None:
+        """Of the newest version that matches."""
+        cache = self._job.looked_up
+        if (key := f"{self._name}@{version}") not in cache:
+            found = await self._view(key)
+            matches = [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
+            matches = [one for one in matches if SEMVER.fullmatch(str(one.get("version")))]
+            cache[key] = best = max(matches, key=lambda one: npm_order(one["version"]), default=None)
+            if best:
+                cache[f"{self._name}@{best['version']}"] = best
+        return cache[key]
+
+    async def _offered(self) -> list[str]:
+        """Oldest first; pre-releases only when there is nothing else."""
+        manifest = await self._manifest("latest") or await self._manifest(">=0.0.0-0") or {}
+        listed = manifest.get("versions", [])
+        versions = sorted(filter(SEMVER.fullmatch, [listed] if isinstance(listed, str) else listed), key=npm_order)
+        return [version for version in versions if npm_order(version)[3]] or versions
+
+    async def _view(self, spec: str) -> Any:
+        async with self._job.prefixes.scratch() as folder:
+            try:
+                return decode(await self._npm(f"Looking up {self._name}", folder, "view", "--json", "--", spec) or "{}")
+            except InstallFailure as failure:
+                if NOT_OFFERED.search(failure.output):
+                    return None
+                raise
+
+    async def _npm(self, doing: str, folder: Path, *words: str) -> str:
+        # npm has run the `prepare` script of a git dependency despite ignore-scripts, so it gets no git and no shell.
+        nothing = str(folder / "not-allowed")
+        options = {
+            **dict.fromkeys(("ignore_scripts", "package_lock", "omit_lockfile_registry_resolved", "save"), "true"),
+            **dict.fromkeys(("audit", "fund", "update_notifier", "global", "dry_run", "engine_strict"), "false"),
+            **dict.fromkeys(("git", "script_shell"), nothing),
+        }
+        options |= {
+            "allow_git": "none",
+            "lockfile_version": "3",
+            "loglevel": "error",
+            "logs_max": "0",
+            "color": "false",
+        }
+        if "npm_config_fetch_retries" not in map(str.lower, self._job.env):
+            options |= {"fetch_retry_mintimeout": "1000", "fetch_retry_maxtimeout": "4000"}
+        if not (folder / "package.json").exists():  # or npm would take a folder above for the project
+            (folder / "package.json").write_text("{}")
+        env = {f"npm_config_{name}": value for name, value in options.items()} | {"PATH": _path()}
+        try:
+            return await self._job.installer(doing, [_tool("npm"), *words], folder, env)
+        except InstallFailure as failure:
+            if "EALLOWGIT" in failure.output or nothing in failure.output:
+                raise _foreign(self._name, "a git repository") from failure
+            raise
+
+
+def programs_in(folder: Path, manifest: Json) -> dict[str, tuple[str, ...]]:
+    """Its `bin` entries, or else its main module."""
+    bins = manifest.get("bin") or manifest.get("main") or "index.js"
+    named = bins if isinstance(bins, dict) else {str(manifest.get("name", "main")).rpartition("/")[2]: bins}
+    paths = {name: (folder / str(path)).resolve() for name, path in named.items()}
+    return {name: _command(path) for name, path in paths.items() if path.is_relative_to(folder) and path.is_file()}
+
+
+def scripted(prefix: Path) -> list[str]:
+    """The installed packages that have install scripts."""
+    return list(dict.fromkeys(name for name, _, _ in _with_scripts(prefix)))
+
+
+def read_json(path: Path) -> Json:
+    try:
+        value = decode(read_text(path)) if path.is_file() else {}
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _command(path: Path) -> tuple[str, ...]:
+    with open(path, "rb") as file:
+        first = file.readline(200).decode(errors="replace")
+    words = first[2:].split() if first.startswith("#!") else []
+    runtime = next((Path(word).name for word in words if Path(word).name not in ("env", "-S")), "")
+    if runtime == "node" or (not runtime and path.suffix in (".js", ".mjs", ".cjs")):
+        return "node", *(word for word in words if word.startswith("--")), str(path)
+    if runtime == "bun" and not find_program("bun") and path.suffix != ".ts":
+        return "node", str(path)
+    return (str(path),)
+
+
+def _locked(prefix: Path) -> dict[str, Json]:
+    packages: dict[str, Json] = read_json(prefix / "package-lock.json").get("packages", {})
+    return {place: about for place, about in packages.items() if place}
+
+
+def _with_scripts(prefix: Path) -> list[tuple[str, Path, Json]]:
+    found = [(place.rpartition("node_modules/")[2], prefix / place, about) for place, about in _locked(prefix).items()]
+    return [
+        (name, folder, about)
+        for name, folder, about in found
+        if folder.is_dir() and (about.get("hasInstallScript") or (folder / "binding.gyp").exists())
+    ]
+
+
+def _unbuilt(prefix: Path) -> list[str]:
+    return [
+        name
+        for name, folder, about in _with_scripts(prefix)
+        if (folder / "binding.gyp").exists()
+        and not (about.get("optional") or about.get("optionalDependencies") or any(folder.rglob("*.node")))
+    ]
+
+
+def _check_origins(prefix: Path, label: str) -> None:
+    """The lock names an address only for what does not come from the index."""
+    for place, about in _locked(prefix).items():
+        origin = str(about.get("resolved", ""))
+        if about.get("link") or (origin and not origin.startswith(("https://", "http://"))):
+            kind = "a git repository" if origin.startswith("git") else "a local path"
+            raise _foreign(label, f"{kind} ({place.rpartition('node_modules/')[2]})")
+
+
+def _foreign(label: str, origin: str) -> SutlerError:
+    message = f"{label} depends on {origin}, which cannot be pinned and installed without running its code."
+    return SutlerError("not_runnable", message, "Choose another server, or ask the owner to install this one.")
+
+
+def _not_offered(label: str, offered: list[str]) -> SutlerError:
+    next = f"The newest version is {offered[-1]}." if offered else "Check the name, or search for another server."
+    return SutlerError("not_found", f"The npm package {label} is not offered by the package index.", next)
+
+
+def _tool(name: str) -> Path:
+    node = find_program("node")
+    beside = node and shutil.which(name, path=str(node.parent))
+    if program := Path(beside) if beside else find_program(name):
+        return program
+    raise SutlerError(
+        "not_runnable", f"This server needs {name}, which was not found.", "Ask the owner to install Node.js."
+    )
+
+
+def _path() -> str:
+    return os.pathsep.join([str(_tool("node").parent), search_path()])

@@ -1,0 +1,109 @@
+"""Installed packages. A prefix is whole or absent, is made once however many ask, and goes when nothing uses it.
+
+It is filled in a scratch folder and renamed into place. A scratch folder whose maker died is known by its free lock.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+from sutler.core.data import digest
+from sutler.system.locks import lock, try_lock
+from sutler.system.machine import Machine
+
+WAITING_SECONDS = 24 * 3600  # for which an install outlives an add that failed, or that waits for the owner
+
+STEPS = ("CREATE TABLE prefix_uses (prefix TEXT NOT NULL, user TEXT NOT NULL, until REAL, PRIMARY KEY (prefix, user))",)
+
+
+def prefix_name(kind: str, label: str, *contents: object) -> str:
+    """Equal for equal contents, and legal as a file name on every system."""
+    return f"{kind}-{re.sub(r'[^A-Za-z0-9.]+', '-', label).strip('-')[:48]}-{digest([label, contents])[:12]}"
+
+
+class Prefixes:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._root = machine.home.packages
+        self._scratch = machine.home.cache / "installing"
+        self._store.migrate("packages.prefixes", STEPS)
+
+    def path(self, name: str) -> Path:
+        return self._root / name
+
+    def exists(self, name: str) -> bool:
+        return bool(name) and self.path(name).is_dir()
+
+    async def obtain(self, name: str, make: Callable[[Path], Awaitable[None]]) -> Path:
+        """The prefix, which `make` fills if it is not there. It stays for a day, or for as long as it is kept."""
+        until = self._machine.clock() + WAITING_SECONDS
+        self._store.rows("INSERT OR REPLACE INTO prefix_uses VALUES (?, '', ?)", name, until)
+        if not self.exists(name):
+            async with lock(self._machine.home.locks / f"install-{name}"), self.scratch() as folder:
+                if not self.exists(name):
+                    (folder / "prefix").mkdir()
+                    await make(folder / "prefix")
+                    self._root.mkdir(exist_ok=True)
+                    (folder / "prefix").rename(self.path(name))
+        return self.path(name)
+
+    def keep(self, user: str, *names: str) -> None:
+        """From now on, these are all that `user` needs."""
+        with self._store.transaction() as db:
+            db.execute("DELETE FROM prefix_uses WHERE user = ?", (user,))
+            for name in names:
+                db.execute("DELETE FROM prefix_uses WHERE prefix = ? AND user = ''", (name,))
+                db.execute("INSERT OR REPLACE INTO prefix_uses VALUES (?, ?, NULL)", (name, user))
+
+    def abandon(self, name: str) -> None:
+        """A repair has replaced it, so it need not wait for its day to pass."""
+        self._store.rows("DELETE FROM prefix_uses WHERE prefix = ? AND user = ''", name)
+
+    def retire_unused(self) -> None:
+        """Quick: it only moves them to where `sweep` deletes them."""
+        with self._store.transaction() as db:
+            db.execute("DELETE FROM prefix_uses WHERE until < ?", (self._machine.clock(),))
+            used = {name for (name,) in db.execute("SELECT prefix FROM prefix_uses")}
+            for path in self._root.glob("*-*"):
+                if path.name not in used:
+                    self.discard(path.name)
+
+    def discard(self, name: str) -> None:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # Windows, while a program in it still runs
+            self.path(name).rename(self._scratch / os.urandom(6).hex())
+
+    def sweep(self) -> None:
+        """Deletes retired prefixes and what killed installs left. Slow, and safe in any thread."""
+        for folder in [path for path in self._scratch.glob("*") if not path.suffix]:
+            with try_lock(folder.with_suffix(".lock")) as abandoned:
+                if abandoned:
+                    _delete(folder)
+
+    @contextlib.asynccontextmanager
+    async def scratch(self) -> AsyncIterator[Path]:
+        folder = self._scratch / os.urandom(6).hex()
+        with try_lock(folder.with_suffix(".lock")):
+            folder.mkdir()
+            try:
+                yield folder
+            finally:
+                await asyncio.shield(asyncio.to_thread(_delete, folder))
+
+
+def _delete(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, folders, files in os.walk(folder):  # a build may have left parts read-only
+        for path in (os.path.join(parent, name) for name in folders + files * (os.name == "nt")):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        folder.with_suffix(".lock").unlink()

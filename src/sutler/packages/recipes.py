@@ -1,0 +1,93 @@
+"""How a package is installed and started, and a memory of what worked for each package and version."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sutler.core.entry import Input, Package
+from sutler.system.store import Store
+
+STEPS = ("CREATE TABLE recipes (subject TEXT, version TEXT, recipe BLOB NOT NULL, PRIMARY KEY (subject, version))",)
+
+
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that may differ from a plain install and launch. It holds nothing that came from settings."""
+
+    version: str = ""
+    python: str = ""  # a range of versions
+    before: str = ""  # no dependency is newer than this day
+    extras: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()  # further requirements
+    scripts: tuple[str, ...] = ()  # npm packages whose install scripts run
+    project: str = ""  # the folder of a project that the package ships, and that is the server
+    program: str = ""
+    arguments: tuple[str, ...] = ()  # put first
+    survive: bool = False  # Node goes on after an unhandled rejection
+    stdio: bool = False  # although the entry says that it serves HTTP
+    secret_flags: tuple[str, ...] = ()  # undeclared arguments that take a secret
+    notes: dict[str, str] = {}  # for each kind of repair, the sentence that reports it
+    prefix: str = ""  # where it was installed
+
+    def repaired(self, kind: str, note: str, **changes: Any) -> "Recipe":
+        """A repair of a kind that was tried before takes its place."""
+        return msgspec.structs.replace(self, notes=self.notes | {kind: note}, **changes)
+
+
+class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`SourceRecord.launch` for a package."""
+
+    package: Package
+    user: str  # names this one add's use of its prefixes
+    extras: tuple[str, ...] = ()
+    entry: str = ""  # the registry name
+    owned: bool = False  # the registry has checked the package's ownership marker against that name
+    published: str = ""
+    hints: tuple[str, ...] = ()  # words of the publisher's runtime arguments: compared, never run
+    newest: bool = False
+    recipe: Recipe = msgspec.field(default_factory=Recipe)
+    tried: tuple[str, ...] = ()  # repairs, during this add
+    command: tuple[str, ...] = ()
+    path: str = ""  # put before PATH
+    prefixes: tuple[str, ...] = ()  # all that it runs from
+    bundled: Package | None = None  # the inputs that a bundle's manifest declares
+    first_failure: str = ""  # what it printed before any guess at its command line
+    usage: str = ""  # that, and what --help printed
+
+
+class Installed(msgspec.Struct, frozen=True):
+    """What a prefix holds, as far as a launch and its repairs need to know."""
+
+    recipe: Recipe
+    prefix: Path
+    programs: dict[str, tuple[str, ...]]  # each of the package's own programs, with its command
+    path: str = ""
+    owners: tuple[str, ...] = ()  # the registry names that the package claims
+    notes: tuple[str, ...] = ()  # repairs that the install itself made
+    warnings: tuple[str, ...] = ()
+    others: tuple[Path, ...] = ()  # further prefixes that it runs from
+    arguments: tuple[Input, ...] = ()  # what a bundle's manifest adds to its entry
+    variables: tuple[Input, ...] = ()
+
+
+class Recipes:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        store.migrate("packages.recipes", STEPS)
+
+    def recall(self, plan: Plan, version: str) -> Recipe | None:
+        found = self._store.value(
+            "SELECT recipe FROM recipes WHERE subject = ? AND version = ?", _subject(plan), version
+        )
+        return msgspec.json.decode(found, type=Recipe) if found else None
+
+    def remember(self, plan: Plan) -> None:
+        """Under the version that runs, and under the one that was asked for."""
+        for version in {plan.package.version, plan.recipe.version}:
+            row = _subject(plan), version, msgspec.json.encode(plan.recipe)
+            self._store.rows("INSERT OR REPLACE INTO recipes VALUES (?, ?, ?)", *row)
+
+
+def _subject(plan: Plan) -> str:
+    """One package can be several servers, each with an entry of its own."""
+    return " ".join([plan.package.type, plan.package.identifier, plan.entry, *plan.extras])
