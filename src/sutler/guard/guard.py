@@ -1,6 +1,5 @@
 """The authorise step: nothing that needs the owner passes here without their approval, their rule or their settings."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from sutler.core.context import Consent, Context
 from sutler.core.data import Json
 from sutler.core.errors import Missing, NeedsInput, SutlerError
 from sutler.core.source import Capability, Intent, SourceRecord
-from sutler.guard import actions, policy
+from sutler.guard import actions, policy, refusals
 from sutler.guard.approvals import Approvals
 from sutler.guard.configured import ConfiguredRules
 from sutler.guard.holdings import Inspector
@@ -19,7 +18,7 @@ from sutler.guard.policy import Holdings, Need
 from sutler.guard.prompts import prompt
 from sutler.guard.requests import Action, Request, key_of
 from sutler.guard.rules import Rule, Rules, unmet
-from sutler.guard.waiting import WaitingAdds, command_for, needs_input
+from sutler.guard.waiting import WaitingAdds, needs_input
 from sutler.system.machine import Machine
 
 
@@ -48,8 +47,8 @@ class Guard:
     async def authorise_add(self, record: SourceRecord, context: Context) -> None:
         """Called again whenever the record grows during an add; what was granted is not asked twice."""
         if not record.brought:
-            self._refuse_secret_settings(record)
-        self._refuse_own_state(record.access.folders)
+            refusals.secret_settings(record, self._machine.secrets, self.waiting)
+        refusals.own_state(record.access.folders, self._machine.home)
         self._machine.secrets.adopt(record)
         identity, source = self._inspector.inspect(record, afresh=True)
         if record.brought:
@@ -104,7 +103,7 @@ class Guard:
             self.rules.revoke_all(identity)
             self._pins.forget(identity, keep_pins=bool(stays) or any(item.place == "config" for item in bindings))
             self._approvals.requests.withdraw(identity)
-            self.waiting.drop(record.alias)
+            self.waiting.drop(record)
         secrets.remove(identity)
         for binding in bindings:
             self._machine.audit.record("secret", status="removed", alias=record.alias, name=binding.name)
@@ -142,7 +141,7 @@ class Guard:
         identity, source = self._inspector.inspect(record)
         project, name = _project(context), capability.name
         if intent.access is not NO_ACCESS:
-            self._refuse_own_state(intent.access.folders)
+            refusals.own_state(intent.access.folders, self._machine.home)
             intent = policy.without_free_places(
                 intent, str(self._machine.home.outboxes), self._machine.settings.read_base_urls
             )
@@ -155,7 +154,8 @@ class Guard:
             return source, intent, [], []
         rules = self._rules_for(record, identity)
         if refusable and unmet([Need("", each_call=True)], rules, name, context):
-            self._refuse_unlisted(policy.url_in(intent.destination) or record.destination or record.origin)
+            url = policy.url_in(intent.destination) or record.destination or record.origin
+            refusals.unlisted_read(url, self._machine.settings.read_base_urls)
         self._note_use(rules, name, context)
         return (
             source,
@@ -178,8 +178,7 @@ class Guard:
         if granting:
             self._plans.pop(record.alias, None)
             self.rules.fix_destination(identity, self._inspector.inspect(record)[1].destination)
-            if (waiting := self.waiting.get(record.alias)) and waiting.identity == identity:
-                self.waiting.drop(record.alias)
+            self.waiting.drop(record)
         return {item.name: item.why for item in held}
 
     async def authorise_definition(self, record: SourceRecord, capability: Capability, context: Context) -> None:
@@ -258,48 +257,8 @@ class Guard:
         ):
             return []
         if not rules and record.alias not in bases:
-            self._refuse_unlisted(url)
+            refusals.unlisted_read(url, bases)
         return [Need(f"Sutler reads {url}, which is not in read_base_urls.", mark=policy.INSTALL)]
-
-    def _refuse_unlisted(self, url: str) -> None:
-        if not policy.base_of(url, self._machine.settings.read_base_urls):
-            message = (
-                f'With autonomy = "ask", only addresses in read_base_urls can be read, and {url[:200]} is not one.'
-            )
-            raise SutlerError(
-                "not_allowed", message, "Stop and ask the owner to add it to read_base_urls in config.toml."
-            )
-
-    def _refuse_own_state(self, folders: Sequence[str]) -> None:
-        if any(policy.is_within(folder, str(self._machine.home.root)) for folder in folders):
-            raise SutlerError("not_allowed", "Sutler's own state is never granted.", "Leave that path out.")
-
-    def _refuse_secret_settings(self, record: SourceRecord) -> None:
-        """The add is kept without them, so that the owner can go straight to `secret set`."""
-        if not record.settings:
-            return
-        from sutler.guard.checks.settings import secret_settings
-
-        declared = [item.name for item in (*record.secrets, *record.optional_secrets)]
-        found = secret_settings(
-            record.settings, declared, lambda value: self._machine.secrets.redact(value) is not value
-        )
-        if not found:
-            return
-        plain = {key: value for key, value in record.settings.items() if key not in found}
-        named = [
-            Missing(key, "variable", True) for key in found if key in declared or re.fullmatch(r"[A-Z_][A-Z0-9_]*", key)
-        ]
-        if len(named) == len(found):
-            wanted = tuple({item.name: item for item in (*named, *record.secrets)}.values())
-            self.waiting.put(replace(record, settings=plain, secrets=wanted, launch={}, destination="", identifier=""))
-        commands = [command_for(record.alias, item) for item in named or [Missing("NAME", "variable")]]
-        raise SutlerError(
-            "secret_in_settings",
-            f"`settings` must not carry a secret, and {', '.join(found)} holds one. It was not stored.",
-            f"Repeat the call without it. The owner gives a secret in a terminal: `{'` and `'.join(commands)}`.",
-            names=found,
-        )
 
 
 def _project(context: Context) -> str:

@@ -14,7 +14,7 @@ MIGRATIONS = [
         identity TEXT NOT NULL, name TEXT NOT NULL, digests TEXT NOT NULL, mark_counts INTEGER NOT NULL,
         definition BLOB NOT NULL, PRIMARY KEY (identity, name));
     CREATE TABLE held (identity TEXT NOT NULL, name TEXT NOT NULL, held BLOB NOT NULL, PRIMARY KEY (identity, name));
-    CREATE TABLE fresh_grants (identity TEXT PRIMARY KEY)"""
+    CREATE TABLE marks_taken (identity TEXT PRIMARY KEY)"""
 ]
 
 Check = Callable[[Capability], list[str]]
@@ -75,8 +75,10 @@ class Pins:
                 new.append((identity, capability.name, mark, encode(capability.definition)))
         if new or adding or held != self.held(identity):
             with self._store.transaction() as db:
-                granted = adding and db.execute("DELETE FROM fresh_grants WHERE identity = ?", (identity,)).rowcount > 0
-                counts = int(granted or (adding and not known))
+                # Only the first add after a grant brings marks that count: the agent can repeat an add at will.
+                counts = (
+                    db.execute("INSERT OR IGNORE INTO marks_taken VALUES (?)", (identity,)).rowcount if adding else 0
+                )
                 db.executemany(f"INSERT OR IGNORE INTO pins VALUES (?, ?, ?, {counts}, ?)", new)
                 db.execute("DELETE FROM held WHERE identity = ?", (identity,))
                 rows = [(identity, item.name, encode(item)) for item in held]
@@ -114,14 +116,14 @@ class Pins:
         """The read-only marks of this moment count, and those that the add which was granted goes on to find."""
         self._store.rows("UPDATE pins SET mark_counts = 1 WHERE identity = ?", identity)
         if add_follows:
-            self._store.rows("INSERT OR IGNORE INTO fresh_grants VALUES (?)", identity)
+            self._store.rows("DELETE FROM marks_taken WHERE identity = ?", identity)
 
     def came_after_grant(self, identity: str, name: str) -> bool:
         query = "SELECT 1 FROM pins WHERE identity = ? AND name = ? AND NOT mark_counts"
         return bool(self._store.value(query, identity, name))
 
     def forget(self, identity: str, *, keep_pins: bool) -> None:
-        for table in ("held", "fresh_grants", *(() if keep_pins else ("pins",))):
+        for table in ("held",) if keep_pins else ("held", "pins", "marks_taken"):
             self._store.rows(f"DELETE FROM {table} WHERE identity = ?", identity)
 
     def _digests(self, identity: str, name: str) -> str:

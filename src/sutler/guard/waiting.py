@@ -37,8 +37,10 @@ class WaitingAdds:
         rows = self._store.rows("SELECT record FROM waiting_adds WHERE made > ?", self._clock() - LIFE_SECONDS)
         return [msgspec.convert(decode(stored), SourceRecord) for (stored,) in rows]
 
-    def drop(self, alias: str) -> None:
-        self._store.rows("DELETE FROM waiting_adds WHERE alias = ?", alias)
+    def drop(self, record: SourceRecord) -> None:
+        """Unless it is another source that waits for this alias."""
+        if (waiting := self.get(record.alias)) and waiting.identity == record.identity:
+            self._store.rows("DELETE FROM waiting_adds WHERE alias = ?", record.alias)
 
 
 def command_for(alias: str, missing: Missing) -> str:
