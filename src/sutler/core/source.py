@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from sutler.core.access import NO_ACCESS, Access
-from sutler.core.context import Context
+from sutler.core.context import Context, Reach
 from sutler.core.data import Json, digest
 from sutler.core.entry import Entry, Package, Remote
 from sutler.core.errors import Missing, StartFailure, SutlerError
@@ -60,6 +60,7 @@ class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     identifier: str = ""  # as it was given to `add`
     version: str = ""
     registry_name: str = ""
+    registry_version: str = ""  # of the entry, which may differ from that of its package
     description: str = ""
     settings: Json = {}  # as they were given to `add`
     code_hash: str = ""  # of local code
@@ -83,6 +84,7 @@ class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     prefixed: bool = True  # False: mounted under its tools' own names
     brought: bool = False  # by the owner: unconfined and allowed by a rule
     config: str = ""  # the `mcpServers` file that it comes from; other hosts do not see it
+    written_as: str = ""  # a digest of its entry in the owner's file
 
     @property
     def identity(self) -> str:
@@ -129,6 +131,10 @@ class Source(ABC):
 
     def intent(self, capability: Capability, arguments: Json, context: Context) -> Intent:
         return Intent(capability.effect)
+
+    def reach(self, capability: Capability) -> Reach | None:
+        """What the capability can reach, when its source's record does not say: for built-in groups."""
+        return None
 
     def describe(self, capability: Capability, part: str | None) -> Json:
         """Fields for `capability_describe`, at least `input_schema`. `part` asks for a deeper piece of it."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from sutler.core.context import Context
+from sutler.core.context import Context, Reach
 from sutler.core.data import Json
+from sutler.core.errors import SutlerError
 from sutler.core.results import json_result, text_result
 from sutler.core.source import Capability, Effect, Intent, Listing, Source
 
@@ -26,6 +27,7 @@ class LocalTool(msgspec.Struct, frozen=True):
     handler: Callable[[Json, Context], Awaitable[Any]]
     effect: Effect = "unmarked"
     intent: Callable[[Json, Context], Intent] | None = None  # when what it does depends on its arguments
+    reach: Reach | None = None  # whether it touches files or the network
 
     def capability(self) -> Capability:
         definition: Json = {"name": self.name, "description": self.description, "inputSchema": self.input_schema}
@@ -48,6 +50,15 @@ class Group(Source):
         """What the owner must set up before it can be used."""
         return None
 
+    async def verify(self, tool: str, context: Context) -> Json:
+        """The answer to `capability_verify` of the group, or of one tool in it."""
+        if lacking := self.lacks():
+            raise SutlerError("unavailable", "It is not set up.", lacking)
+        return {"status": "ok", "verdict": "listed", "total": len(self.capabilities(context))}
+
+    async def remove(self, tool: str, context: Context) -> Json:
+        raise SutlerError("built_in", "It is part of Sutler, and cannot be removed.", "Leave it unused.")
+
     async def listing(self) -> Listing:
         return Listing(self.capabilities(None))
 
@@ -65,6 +76,9 @@ class ToolGroup(Group):
     def intent(self, capability: Capability, arguments: Json, context: Context) -> Intent:
         tool = self._tools[capability.name]
         return tool.intent(arguments, context) if tool.intent else Intent(tool.effect)
+
+    def reach(self, capability: Capability) -> Reach | None:
+        return self._tools[capability.name].reach
 
     async def call(self, capability: Capability, arguments: Json, context: Context) -> Json:
         value = await self._tools[capability.name].handler(arguments, context)

@@ -39,7 +39,7 @@ def is_id(value: object) -> bool:
 
 
 class Lines:
-    """Feeds each line's JSON value to `on_value`. Any other line goes to `on_junk` with the reason, at no other cost."""
+    """Feeds each line's JSON value to `on_value`. Any other line goes to `on_junk`, with the reason."""
 
     TOO_LONG = f"the message is larger than {MAX_BYTES >> 20} MiB"
 

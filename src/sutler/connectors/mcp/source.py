@@ -32,7 +32,7 @@ class McpSource(Source):
         self._subscribed: set[str] = set()
 
     async def start(self) -> None:
-        known_legacy = self._legacy_mark.exists()
+        known_legacy = self._transport.legacy_first or self._legacy_mark.exists()
         try:
             session = await self._connect(legacy_first=known_legacy)
         except StartFailure as failure:

@@ -26,6 +26,7 @@ class Peer(Protocol):
 class Transport(ABC):
     # A stdio server may stay silent or exit when it is asked `server/discover`; an HTTP one always answers.
     fragile = False
+    legacy_first = False  # only the older generation can be spoken over it
 
     @abstractmethod
     async def open(self, peer: Peer) -> None:

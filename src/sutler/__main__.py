@@ -1,0 +1,26 @@
+"""The `sutler` command. The two verbs whose start-up time matters skip the command-line library."""
+
+import sys
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    if words[:1] == ["hint"] and "--help" not in words:
+        from sutler.cli.hint import main as hint
+
+        sys.exit(hint(words[1:]))
+    if words in ([], ["serve"]) or (len(words) == 3 and words[:2] == ["serve", "--config"]):
+        from pathlib import Path
+
+        from sutler.server.stdio import serve
+
+        if not words and sys.stdin.isatty():
+            print("Serving MCP on standard input. `sutler --help` lists the commands; Ctrl-C stops.", file=sys.stderr)
+        sys.exit(serve(Path(words[2]) if words[2:] else None))
+    from sutler.cli.main import build
+
+    build()(prog_name="sutler")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Reading the `access` of an add."""
+
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sutler.core.access import Access, endpoint, split_endpoint
+from sutler.core.errors import SutlerError
+from sutler.system.addresses import grant_for
+from sutler.system.home import Home
+
+SHAPE = 'Give `access` as {"read": [folders], "write": [folders], "network": true, false or [hosts]}.'
+_HOST = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?|[0-9a-f:.]+")
+
+
+def parse_access(given: Any, project: Path | None, home: Home) -> Access:
+    if not isinstance(given, dict):
+        raise _bad("`access` is not an object.")
+    if unknown := given.keys() - {"read", "write", "network", "sandbox"}:
+        raise _bad(f"`access` has no key {min(unknown)[:40]!r}.")
+    if not isinstance(sandbox := given.get("sandbox", True), bool):
+        raise _bad("`access.sandbox` must be true or false.")
+    read, write = ({_folder(path, project, home) for path in _texts(given, key)} for key in ("read", "write"))
+    network = {"*"} if given.get("network") is True else set(map(_host, _texts(given, "network")))
+    return Access(tuple(sorted(read - write)), tuple(sorted(write)), tuple(sorted(network)), sandbox)
+
+
+def _texts(given: dict[str, Any], key: str) -> list[str]:
+    value = given.get(key) or []
+    values = [value] if isinstance(value, str) else value
+    if not isinstance(values, list) or not all(isinstance(item, str) and item for item in values):
+        raise _bad(f"`access.{key}` must be a list of strings.")
+    return values
+
+
+def _folder(text: str, project: Path | None, home: Home) -> str:
+    try:
+        path = Path(text).expanduser()
+        if not path.is_absolute() and project is None:
+            raise _bad(f"{text!r} is relative, and there is no project.", "Give an absolute path.")
+        path = (project / path if project else path).resolve()
+        is_folder, exists = path.is_dir(), path.exists()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise _bad(f"{text[:200]!r} is not a usable path: {error}.") from error
+    if path.is_relative_to(home.root):
+        raise _bad(f"{path} is Sutler's own state, which is never granted.", "Leave it out.")
+    if not is_folder:
+        fault, next = ("is a file", f"Grant {path.parent}.") if exists else ("does not exist", "Create it first.")
+        raise _bad(f"A grant names a folder, and {path} {fault}.", next)
+    return str(path)
+
+
+def _host(text: str) -> str:
+    text = text.strip().lower()
+    if text == "*":
+        return text
+    try:
+        if "://" in text:
+            url = urlsplit(text)
+            port = url.port or {"http": 80, "https": 443}.get(url.scheme, 0)
+            text = grant_for(url.hostname or "", port)
+    except ValueError as error:
+        raise _bad(f"{text[:200]!r} is not an address: {error}.") from error
+    host, port_given = split_endpoint(text) or (text.strip("[]"), None)
+    if not _HOST.fullmatch(host) or len(host) > 253:
+        raise _bad(f"{text[:200]!r} is not a host name or `host:port`.")
+    if port_given is not None:
+        if not 0 < port_given < 65536 or "*" in host:
+            raise _bad(f"{text!r} must be one host and a port from 1 to 65535.")
+        return endpoint(host, port_given)
+    if grant_for(host, 1) != host:
+        raise _bad(f"{host} is a private address, which is granted only with its port.", f"Give `{host}:PORT`.")
+    return host
+
+
+def _bad(message: str, next: str = SHAPE) -> SutlerError:
+    return SutlerError("bad_access", message, next)

@@ -1,0 +1,212 @@
+"""Adding a source. It says `ok` only after verification, and until then what had the alias stays as it was."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from sutler.broker import spaces
+from sutler.broker.access import parse_access
+from sutler.broker.aliases import check_alias, default_alias, unused
+from sutler.broker.broker import Broker
+from sutler.broker.catalog import tools_of
+from sutler.broker.hints import explain
+from sutler.broker.identify import Identified, identify, unversioned
+from sutler.broker.remove import release
+from sutler.broker.summaries import capability_summary, held_back, warnings_about
+from sutler.broker.verify import Examined, examine
+from sutler.core.access import Access
+from sutler.core.context import Context
+from sutler.core.data import Json, check_nesting, digest
+from sutler.core.entry import Entry, Package, Remote
+from sutler.core.errors import NeedsInput, StartFailure, SutlerError
+from sutler.core.source import AddRequest, SourceRecord
+from sutler.core.text import summary
+
+MAX_REPAIRS = 8
+FIRST_CAPABILITIES = 15
+KINDS = {"npm": "package", "pypi": "package", "mcpb": "package", "mcp": "remote"}  # any other scheme is its own kind
+
+
+async def add(
+    broker: Broker,
+    context: Context,
+    identifier: str,
+    alias: str | None = None,
+    settings: Json | None = None,
+    access: Json | None = None,
+) -> Json:
+    check_nesting(settings, "`settings`")
+
+    async def work(own: Context) -> Json:
+        try:
+            reach = None if access is None else parse_access(access, own.project, broker.machine.home)
+            request = await request_for(broker, own, identifier, alias, settings or {}, reach)
+            return await establish(broker, own, await plan(broker, own, request, identifier))
+        except SutlerError as error:
+            shown = summary(identifier.partition("?")[0], 200)
+            broker.machine.audit.record("add", alias=alias, identifier=shown, status=error.status, code=error.code)
+            raise
+
+    key = digest([identifier, alias, settings, access, str(context.project), context.tenant])
+    return await broker.jobs.run(key, work, context, lambda answer: answer["alias"] in broker.catalog.sources)
+
+
+async def request_for(
+    broker: Broker,
+    context: Context,
+    identifier: str,
+    alias: str | None,
+    settings: Json,
+    access: Access | None,
+    *,
+    newest: bool = False,
+) -> AddRequest:
+    meant = identify(identifier, context.project or Path.cwd())
+    if meant.args:
+        more = settings.get("args", [])
+        settings = settings | {"args": [*meant.args, *more] if isinstance(more, list) else more}
+    name = check_alias(alias) if alias else default_alias(meant.scheme, meant.target)
+    scheme, target, entry, route = meant.scheme, meant.target, None, None
+    if scheme in ("registry", "remote"):
+        context.report(0, None, f"looking up {target}")
+        entry, route = await _look_up(broker, meant, newest)
+        scheme, target = (route.type, route.identifier) if isinstance(route, Package) else ("mcp", route.url)
+    request = AddRequest(
+        scheme=scheme,
+        target=target,
+        alias=name,
+        settings=settings,
+        access=access,
+        entry=entry,
+        route=route,
+        newest=newest,
+    )
+    if not alias:
+        request = replace(request, alias=_alias_for(broker, context, name, identifier, entry))
+    if not context.sees(request.alias):
+        raise SutlerError("forbidden", "This token is limited to certain sources.", "Ask the owner to add the source.")
+    broker.catalog.refresh()
+    previous = broker.catalog.sources.get(request.alias)
+    if previous and previous.record.config:
+        message = f"The alias {request.alias} belongs to a server in {previous.record.config}."
+        raise SutlerError("bad_alias", message, "Choose another alias.")
+    return replace(request, previous=previous.record if previous else None)
+
+
+async def plan(broker: Broker, context: Context, request: AddRequest, identifier: str) -> SourceRecord:
+    record = await broker.connector(KINDS.get(request.scheme, request.scheme)).plan(request, context)
+    record = replace(record, alias=request.alias, identifier=identifier, project=str(context.project or ""))
+    if entry := request.entry:
+        description = record.description or entry.description
+        record = replace(record, registry_name=entry.name, registry_version=entry.version, description=description)
+    if record.runs_code:
+        record = replace(record, sandbox=broker.machine.processes.backend().name if record.access.sandbox else "none")
+    else:
+        record = replace(record, sandbox="remote" if record.access.sandbox else "none")
+    return spaces.inherit(record, request.previous)
+
+
+async def establish(broker: Broker, context: Context, planned: SourceRecord) -> Json:
+    """Authorise, install, verify and remember a planned source."""
+    try:
+        record, found = await _make_work(broker, context, planned)
+        try:
+            replaced = broker.catalog.save(record, found.listing, found.held)
+        except SutlerError:
+            found.hand_over(broker, None, context)
+            raise
+    except BaseException:
+        spaces.discard(broker, planned)
+        raise
+    found.hand_over(broker, broker.catalog.sources.get(record.alias), context)
+    broker.connector(record.kind).verified(record)
+    if replaced:
+        release(broker, replaced)
+    facts = {
+        "origin": record.origin,
+        "version": record.version,
+        "sandbox": record.sandbox,
+        "access": record.access.shown(),
+    }
+    broker.machine.audit.record(
+        "add", alias=record.alias, status="ok", **facts, repairs=record.repairs, host=context.host
+    )
+    return _answer(broker, record, found)
+
+
+async def _make_work(broker: Broker, context: Context, record: SourceRecord) -> tuple[SourceRecord, Examined]:
+    """The guard sees the record again whenever it has changed, since it may have come to reach further."""
+    await broker.guard.authorise_add(record, context)
+    try:
+        record = await broker.connector(record.kind).prepare(record, context)
+        for repairs_left in range(MAX_REPAIRS, -1, -1):
+            await broker.guard.authorise_add(record, context)
+            try:
+                return record, await examine(broker, record, context, granting=True)
+            except StartFailure as failure:
+                record = await _repaired(broker, context, record, failure, repairs_left)
+    except NeedsInput as lacking:
+        if all(missing.secret for missing in lacking.missing):
+            raise broker.guard.wait_for(record, lacking.missing, context) from lacking
+        raise
+    raise AssertionError("the last failure is raised above")
+
+
+async def _repaired(
+    broker: Broker, context: Context, record: SourceRecord, failure: StartFailure, left: int
+) -> SourceRecord:
+    try:
+        if left and (repaired := await broker.connector(record.kind).repair(record, failure, context)):
+            return repaired
+        raise failure
+    except SutlerError as error:
+        if error.status == "error" and "add" in failure.details:
+            explain(error, {"next": failure.next} | {key: failure.details[key] for key in ("blocked", "add")})
+        error.details.setdefault("repairs", list(record.repairs) or None)
+        raise
+
+
+async def _look_up(broker: Broker, meant: Identified, newest: bool) -> tuple[Entry, Package | Remote]:
+    name, _, version = meant.target.partition("@")
+    entry = await broker.discovery.entry(name, version or None, fresh=newest)
+    if entry.status == "deleted":
+        message = f"{entry.name} was deleted from the registry, which can mean malware or spam. {entry.status_message}"
+        raise SutlerError("deleted", message.strip(), "Search for another server.")
+    routes = [route for route in entry.routes() if meant.scheme == "registry" or isinstance(route, Remote)]
+    if routes:
+        return entry, routes[0]
+    types = " and ".join(sorted({package.type for package in entry.packages}))
+    has = "has no remote" if meant.scheme == "remote" else "lists no package and no remote"
+    if types and meant.scheme == "registry":
+        has = f"is published only as {types}, and Sutler runs npm, PyPI and mcpb packages and remotes"
+    raise SutlerError("unsupported", f"{entry.name} {has}.", "Search for another server, or give its local command.")
+
+
+def _alias_for(broker: Broker, context: Context, wanted: str, identifier: str, entry: Entry | None) -> str:
+    """Adding the same thing again means the same source; anything else never takes over an alias by default."""
+    for stored in broker.catalog.visible(context):
+        record = stored.record
+        same = (
+            record.registry_name == entry.name if entry else unversioned(record.identifier) == unversioned(identifier)
+        )
+        if same and not record.brought and record.alias.startswith(wanted):
+            return record.alias
+    return unused(wanted, {*broker.catalog.sources, *broker.builtins.aliases()})
+
+
+def _answer(broker: Broker, record: SourceRecord, found: Examined) -> Json:
+    alias, tools = record.alias, tools_of(found.listing)
+    answer: Json = {"status": "ok", "alias": alias, "total": len(tools), "sandbox": record.sandbox}
+    answer |= {"origin": summary(record.origin, 300), "version": record.version, "access": record.access.shown()}
+    answer |= {"verdict": found.evidence["verdict"]}
+    if record.runs_code and record.sandbox != "none":
+        answer["outbox"] = str(broker.machine.home.outbox(record.space))
+    if record.repairs:
+        answer["repairs"] = list(record.repairs)
+    first = tools[:FIRST_CAPABILITIES]
+    answer["capabilities"] = [capability_summary(alias, tool, found.held.get(tool.name)) for tool in first]
+    more = (
+        f' `capability_list(alias="{alias}")` or `capability_search` shows the rest.' if len(tools) > len(first) else ""
+    )
+    answer |= held_back(alias, found.held) | warnings_about(broker, record, found.evidence)
+    return answer | {"next": f"Call them with `capability_invoke`; `capability_describe` gives a schema.{more}"}

@@ -1,0 +1,124 @@
+"""The parts that the verbs share. Each verb is a function in a file of its own, taking the broker and a context."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sutler.broker.builtins import Builtins
+from sutler.broker.catalog import Catalog, tools_of
+from sutler.broker.handles import Handles
+from sutler.broker.pool import Pool
+from sutler.core.context import Consent
+from sutler.core.errors import SutlerError
+from sutler.core.source import Connector, Listing, SourceRecord
+from sutler.system.machine import Machine
+from sutler.system.tasks import Tasks, warn
+
+if TYPE_CHECKING:
+    from sutler.broker.evidence import Evidence
+    from sutler.broker.jobs import Jobs
+    from sutler.broker.path import CallPath
+    from sutler.core.entry import Entry
+    from sutler.discovery.discovery import Discovery
+    from sutler.guard.guard import Guard
+    from sutler.guard.requests import Request
+
+WATCH_SECONDS = 0.25
+
+
+class Broker:
+    """Rooms are passed as factories and made on first use: a host gets its tool list before any of them is imported."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        builtins: Builtins,
+        *,
+        connector: Callable[[str], Connector],
+        guard: Callable[[], "Guard"],
+        discovery: Callable[[], "Discovery"],
+        listed_agents: Callable[[], Awaitable[list["Entry"]]],
+    ) -> None:
+        self.machine = machine
+        self.builtins = builtins
+        self.connector = connector
+        self.listed_agents = listed_agents
+        self.catalog = Catalog(machine.store)
+        self.pool = Pool(machine, self.catalog, connector, self.review)
+        self.handles = Handles(machine.home.root / "results")
+        self.tasks = Tasks()
+        self.unstarted: dict[str, str] = {}  # servers of an `mcpServers` file that failed verification, and why
+        self.problems: list[str] = []  # with files that the owner wrote, for `capability_list` to show
+        self._make_guard = guard
+        self._make_discovery = discovery
+
+    @cached_property
+    def guard(self) -> "Guard":
+        return self._make_guard()
+
+    @cached_property
+    def discovery(self) -> "Discovery":
+        return self._make_discovery()
+
+    @cached_property
+    def path(self) -> "CallPath":
+        from sutler.broker.path import CallPath
+
+        return CallPath(self)
+
+    @cached_property
+    def evidence(self) -> "Evidence":
+        from sutler.broker.evidence import Evidence
+
+        return Evidence(self.machine.store, self.machine.clock)
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        from sutler.broker.jobs import Jobs
+
+        return Jobs(self.tasks)
+
+    def review(self, record: SourceRecord, listing: Listing, *, granting: bool = False) -> dict[str, str]:
+        """The capabilities that the guard holds back, and why."""
+        others = [alias for alias in self.catalog.sources if alias != record.alias]
+        return self.guard.review(record, tools_of(listing), others=others, granting=granting)
+
+    def answer(self, reference: str, consent: Consent, **scope: Any) -> "Request":
+        """The owner's answer to a request. Only the owner's doors call this."""
+        request = self.guard.answer(reference, consent, **scope)
+        self.release_holds()
+        return request
+
+    def release_holds(self) -> None:
+        self.catalog.refresh()
+        for stored in [stored for stored in self.catalog.sources.values() if stored.held]:
+            self.catalog.relist(stored, stored.listing, self.review(stored.record, stored.listing))
+
+    def restart(self, identity: str) -> None:
+        """Stop the running copies of a source in every process, so that they start with its present secrets."""
+        self.catalog.refresh()
+        for stored in list(self.catalog.sources.values()):
+            if stored.record.identity == identity:
+                self.catalog.restart(stored.record.alias)
+
+    def host_gone(self, host: str) -> None:
+        self.guard.host_gone(host)
+
+    async def watch(self) -> None:
+        """For as long as this process serves: notice other processes' changes, and stop idle sources."""
+        trouble = ""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            self.pool.sweep()
+            try:
+                self.catalog.refresh()
+            except SutlerError as error:
+                if trouble != (trouble := error.message):
+                    warn(trouble)
+
+    async def close(self) -> None:
+        await self.tasks.close()
+        await asyncio.gather(self.pool.close(), self.builtins.close())
+        if "discovery" in vars(self):
+            await self.discovery.close()

@@ -1,0 +1,171 @@
+"""The connected sources and what each offers, shared by every Sutler on this state folder."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import msgspec
+
+from sutler.core.context import Context
+from sutler.core.data import decode, dumps
+from sutler.core.errors import not_found
+from sutler.core.source import Capability, Listing, SourceRecord
+from sutler.system.store import Store
+from sutler.system.tasks import warn
+
+MIGRATIONS = [
+    """
+    CREATE TABLE sources (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,  -- the order in which sources get mounts
+        alias TEXT NOT NULL UNIQUE,
+        record TEXT NOT NULL,
+        total INTEGER NOT NULL,
+        held TEXT NOT NULL,
+        has_extras INTEGER NOT NULL,
+        error TEXT,
+        generation INTEGER NOT NULL,  -- changes when running copies must stop
+        revision INTEGER NOT NULL     -- changes with anything
+    );
+    CREATE TABLE listings (alias TEXT PRIMARY KEY, listing TEXT NOT NULL);
+    CREATE TABLE catalog_clock (revision INTEGER NOT NULL);
+    INSERT INTO catalog_clock VALUES (0);
+    """
+]
+
+
+class Stored:
+    """One source as it stood at one revision. Its listing is read on first use."""
+
+    def __init__(self, store: Store, record: SourceRecord, row: tuple[int, str, int, str | None, int, int]) -> None:
+        self.total, held, self.has_extras, self.error, self.generation, self.revision = row
+        self.record = record
+        self.held: dict[str, str] = decode(held)  # capability → why the owner must see it first
+        self._store = store
+
+    @cached_property
+    def listing(self) -> Listing:
+        text = self._store.value("SELECT listing FROM listings WHERE alias = ?", self.record.alias)
+        return msgspec.convert(decode(text), Listing) if text else Listing([])
+
+    @cached_property
+    def capabilities(self) -> dict[str, Capability]:
+        return {capability.name: capability for capability in self.listing.capabilities}
+
+    @property
+    def offered(self) -> list[Capability]:
+        """Its tools, without those that are held back."""
+        return [tool for tool in tools_of(self.listing) if tool.name not in self.held]
+
+
+def tools_of(listing: Listing) -> list[Capability]:
+    return [capability for capability in listing.capabilities if not capability.relay]
+
+
+def _read_record(alias: str, text: str) -> SourceRecord | None:
+    try:
+        return msgspec.convert(decode(text), SourceRecord)
+    except (ValueError, msgspec.ValidationError) as error:
+        warn(f"The stored record of {alias} cannot be read ({error}). Add that source again.")
+        return None
+
+
+class Catalog:
+    def __init__(self, store: Store) -> None:
+        store.migrate("catalog", MIGRATIONS)
+        self.revision = -1
+        self.sources: dict[str, Stored] = {}  # as of the last refresh
+        self.listeners: list[Callable[[], None]] = []  # told of a change by any process
+        self.config: str | None = None  # the `mcpServers` file that this process serves, or ""; None sees them all
+        self._store = store
+
+    def refresh(self) -> None:
+        revision = self._store.value("SELECT revision FROM catalog_clock")
+        if revision == self.revision:
+            return
+        known, self.sources, self.revision = self.sources, {}, revision
+        columns = "alias, record, total, held, has_extras, error, generation, revision"
+        for row in self._store.rows(f"SELECT {columns} FROM sources ORDER BY position"):
+            if (stored := known.get(alias := row[0])) and stored.revision == row[-1]:
+                self.sources[alias] = stored
+            elif record := _read_record(alias, row[1]):
+                self.sources[alias] = Stored(self._store, record, row[2:])
+        for listener in list(self.listeners):
+            listener()
+
+    def visible(self, context: Context) -> list[Stored]:
+        self.refresh()
+        return [stored for stored in self.sources.values() if self._shows(stored, context)]
+
+    def find(self, alias: str, context: Context) -> Stored | None:
+        self.refresh()
+        stored = self.sources.get(alias)
+        return stored if stored and self._shows(stored, context) else None
+
+    def get(self, alias: str, context: Context) -> Stored:
+        if stored := self.find(alias, context):
+            return stored
+        aliases = (stored.record.alias for stored in self.visible(context))
+        raise not_found("connected source", alias, aliases, "`capability_list` shows the sources.")
+
+    def save(self, record: SourceRecord, listing: Listing, held: dict[str, str]) -> SourceRecord | None:
+        """Add or replace a source; returns the record that it replaced."""
+        with self._store.transaction() as db:
+            replaced = db.execute("SELECT record FROM sources WHERE alias = ?", (record.alias,)).fetchone()
+            if not replaced:
+                db.execute("INSERT INTO sources VALUES (NULL, ?, '', 0, '', 0, NULL, 0, 0)", (record.alias,))
+            self._set(record.alias, restart=True, record=dumps(record), error=None)
+            self._put_listing(record.alias, listing, held)
+        self.refresh()
+        return _read_record(record.alias, replaced[0]) if replaced else None
+
+    def relist(self, stored: Stored, listing: Listing, held: dict[str, str]) -> None:
+        """Ignored if the source was reconfigured or removed meanwhile."""
+        if listing == stored.listing and held == stored.held:
+            return
+        with self._store.transaction():
+            alias = stored.record.alias
+            if self._store.value("SELECT generation FROM sources WHERE alias = ?", alias) == stored.generation:
+                self._put_listing(alias, listing, held)
+        self.refresh()
+
+    def amend(self, alias: str, **changes: object) -> None:
+        """Change fields of the record that do not affect how the source runs."""
+        with self._store.transaction():
+            if text := self._store.value("SELECT record FROM sources WHERE alias = ?", alias):
+                self._set(alias, record=dumps(decode(text) | changes))
+        self.refresh()
+
+    def note_error(self, alias: str, error: str | None) -> None:
+        if (stored := self.sources.get(alias)) and stored.error != error:
+            self._set(alias, error=error)
+            self.refresh()
+
+    def restart(self, alias: str) -> None:
+        self._set(alias, restart=True)
+        self.refresh()
+
+    def delete(self, alias: str) -> None:
+        with self._store.transaction() as db:
+            self._tick()
+            db.execute("DELETE FROM sources WHERE alias = ?", (alias,))
+            db.execute("DELETE FROM listings WHERE alias = ?", (alias,))
+        self.refresh()
+
+    def _shows(self, stored: Stored, context: Context) -> bool:
+        record = stored.record
+        return (not record.config or self.config in (None, record.config)) and context.sees(record.alias)
+
+    def _put_listing(self, alias: str, listing: Listing, held: dict[str, str]) -> None:
+        self._store.rows("INSERT OR REPLACE INTO listings VALUES (?, ?)", alias, dumps(listing))
+        self._set(alias, total=len(tools_of(listing)), held=dumps(held), has_extras=bool(listing.extras))
+
+    def _set(self, alias: str, *, restart: bool = False, **columns: object) -> None:
+        with self._store.transaction() as db:
+            columns["revision"] = self._tick()
+            if restart:
+                columns["generation"] = columns["revision"]
+            assignments = ", ".join(f"{column} = ?" for column in columns)
+            db.execute(f"UPDATE sources SET {assignments} WHERE alias = ?", (*columns.values(), alias))
+
+    def _tick(self) -> int:
+        self._store.rows("UPDATE catalog_clock SET revision = revision + 1")
+        return int(self._store.value("SELECT revision FROM catalog_clock"))

@@ -1,0 +1,58 @@
+"""What verification found, by package and version. It outlives the source, so search can prefer what has worked."""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from sutler.core.data import Json, decode, dumps
+from sutler.core.source import SourceRecord
+from sutler.system.store import Store
+
+# verified: a real call answered. listed: alive, with no call harmless enough to try. degraded: its calls failed.
+Verdict = Literal["verified", "listed", "degraded", "failed"]
+
+MIGRATIONS = [
+    """
+    CREATE TABLE evidence (
+        origin TEXT NOT NULL,
+        version TEXT NOT NULL,
+        registry_name TEXT NOT NULL,
+        time REAL NOT NULL,
+        evidence TEXT NOT NULL,
+        PRIMARY KEY (origin, version)
+    )
+    """
+]
+
+
+class Evidence:
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        store.migrate("evidence", MIGRATIONS)
+        self._store = store
+        self._clock = clock
+
+    def record(self, record: SourceRecord, verdict: Verdict, found: Json) -> Json:
+        now = self._clock()
+        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now))
+        evidence = {"verdict": verdict, "time": when, "version": record.version, **found}
+        row = (record.origin, record.version, record.registry_name, now, dumps(evidence))
+        self._store.rows("INSERT OR REPLACE INTO evidence VALUES (?, ?, ?, ?, ?)", *row)
+        return evidence
+
+    def warn(self, record: SourceRecord, warning: str) -> None:
+        """Add something that a later call showed."""
+        with self._store.transaction():
+            if (evidence := self.of(record)) and warning not in (warnings := evidence.get("warnings", [])):
+                text = dumps(evidence | {"warnings": [*warnings[-9:], warning]})
+                sql = "UPDATE evidence SET evidence = ? WHERE origin = ? AND version = ?"
+                self._store.rows(sql, text, record.origin, record.version)
+
+    def of(self, record: SourceRecord) -> Json | None:
+        sql = "SELECT evidence FROM evidence WHERE origin = ? AND version = ?"
+        text = self._store.value(sql, record.origin, record.version)
+        return decode(text) if text else None
+
+    def latest(self) -> dict[str, Json]:
+        """The newest evidence under each origin and each registry name."""
+        rows = self._store.rows("SELECT origin, registry_name, evidence FROM evidence ORDER BY time")
+        return {key: decode(text) for *keys, text in rows for key in keys if key}

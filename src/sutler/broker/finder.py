@@ -1,0 +1,134 @@
+"""What one caller can find: the capabilities that it sees, entries, and what this machine knows of each."""
+
+import functools
+
+from sutler.broker.broker import Broker
+from sutler.broker.catalog import Stored
+from sutler.broker.summaries import capability_summary
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.entry import Entry, Package
+from sutler.core.errors import SutlerError
+from sutler.core.source import Capability
+from sutler.core.text import summary
+from sutler.core.tools import Group
+from sutler.discovery.cards import entry_card
+from sutler.discovery.discovery import Found
+from sutler.discovery.documents import offer
+from sutler.discovery.questions import Hit, Stock
+from sutler.discovery.workers import Lot
+
+MAX_LIMIT = 50
+AGENTS = "(agents)"
+# Added to a score, in which a good match is about 0.3 above a poor one.
+CONNECTED = 0.08
+BY_VERDICT = {"verified": 0.06, "listed": 0.04, "failed": -0.08}
+
+
+def check_limit(limit: int) -> int:
+    if limit < 1:
+        raise SutlerError("bad_arguments", "`limit` must be at least 1.", "Correct it.")
+    return min(limit, MAX_LIMIT)
+
+
+def installed(broker: Broker) -> list[tuple[str, str]]:
+    """The registry names and versions of the sources, for the sync to watch."""
+    broker.catalog.refresh()
+    records = (stored.record for stored in broker.catalog.sources.values())
+    return [(r.registry_name, r.registry_version or r.version) for r in records if r.registry_name]
+
+
+class Finder:
+    """Made for one request."""
+
+    def __init__(self, broker: Broker, context: Context, agents: list[Entry]) -> None:
+        self._broker = broker
+        self._agents = {agent.name: agent for agent in agents}
+        self._evidence = broker.evidence.latest()
+        self._sources = {stored.record.alias: stored for stored in broker.catalog.visible(context)}
+        self._builtins: dict[str, tuple[Group, Capability]] = {}
+        self._favour = {name: BY_VERDICT.get(evidence["verdict"], 0) for name, evidence in self._evidence.items()}
+        self.lots: dict[str, Lot] = {}
+
+        for alias, stored in self._sources.items():
+            self.lots[alias] = Lot(stored.revision, functools.partial(_stock_of, stored))
+            verdict = self._evidence.get(stored.record.origin, {}).get("verdict", "")
+            self._favour[alias] = CONNECTED + BY_VERDICT.get("failed" if stored.error else verdict, 0)
+        for number, (alias, group) in enumerate(broker.builtins.visible(context)):
+            capabilities = group.capabilities(context)
+            self._builtins |= {f"{alias}.{capability.name}": (group, capability) for capability in capabilities}
+            offers = [offer(alias, capability) for capability in capabilities]
+            self.lots[lot := f"({alias} {number})"] = Lot(tuple(offers), functools.partial(Stock, offers))
+            self._favour[lot] = 0 if group.lacks() else CONNECTED
+
+    @property
+    def stamp(self) -> int:
+        """Changes with anything that this caller's results depend on, other than the registry."""
+        lots = tuple((name, lot.stamp) for name, lot in self.lots.items())
+        evidence = tuple((name, found["verdict"]) for name, found in self._evidence.items())
+        return hash((lots, evidence, tuple(self._agents.values()), tuple(self._favour.items())))
+
+    async def find(self, query: str, limit: int, where: str) -> Found:
+        lots = {} if where == "registry" else dict(self.lots)
+        if agents := list(self._agents.values()):
+            lots[AGENTS] = Lot(tuple(agents), lambda: Stock(entries=agents))
+        return await self._broker.discovery.search(
+            query, limit, lots, registry=where != "connected", favour=self._favour, installed=installed(self._broker)
+        )
+
+    def is_connected(self, hit: Hit) -> bool:
+        return hit.lot in self.lots
+
+    def entry(self, hit: Hit) -> Entry | None:
+        return self._agents.get(hit.name) if hit.lot == AGENTS else self._broker.discovery.known(hit.name)
+
+    def source_of(self, entry: Entry) -> Stored | None:
+        """The connected source that was made from it, or from its package."""
+        names = _names(entry)
+        return next((s for s in self._sources.values() if {s.record.registry_name, s.record.origin} & names), None)
+
+    def card(self, hit: Hit) -> Json | None:
+        """None for what has gone since it was ranked."""
+        if self.is_connected(hit):
+            return self._capability_card(hit)
+        if not (entry := self.entry(hit)):
+            return None
+        tried = [self._evidence[name] for name in _names(entry) if name in self._evidence]
+        verdict = max(tried, key=lambda evidence: evidence["time"])["verdict"] if tried else None
+        source = self.source_of(entry)
+        extras = {
+            "last_verdict": verdict if verdict in ("failed", "degraded") else None,
+            "connected_as": source and source.record.alias,
+            "starter": entry.starter,
+            "vendor": hit.vendor,
+            "copies": hit.copies,
+        }
+        card = entry_card(entry) | {"verified": verdict in ("verified", "listed")}
+        return card | {key: value for key, value in extras.items() if value}
+
+    def _capability_card(self, hit: Hit) -> Json | None:
+        alias, _, name = hit.name.partition(".")
+        if stored := self._sources.get(hit.lot):
+            capability, trouble = stored.capabilities.get(name), {"error": stored.error and summary(stored.error)}
+        else:
+            group, capability = self._builtins.get(hit.name, (None, None))
+            trouble = {"needs": group.lacks() if group else None}
+        if not capability:
+            return None
+        return capability_summary(alias, capability) | {"connected": True} | {k: v for k, v in trouble.items() if v}
+
+
+def _stock_of(stored: Stored) -> Stock:
+    """What is held back is not searched: its text is what the owner has yet to see."""
+    return Stock([offer(stored.record.alias, capability) for capability in stored.offered])
+
+
+def _names(entry: Entry) -> set[str]:
+    """Its own, and the origin of a source that was added by its package or address."""
+    names = {entry.name}
+    for route in entry.routes()[:1]:
+        if not isinstance(route, Package):
+            names.add(route.url)
+        elif not route.arguments or entry.starter:  # arguments can select one of several servers in a package
+            names.add(f"{route.type}:{route.identifier}")
+    return names

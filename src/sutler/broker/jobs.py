@@ -1,0 +1,91 @@
+"""Work that may outlast a host's patience. It carries on, and repeating the call picks it up."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import msgspec
+
+from sutler.core.context import Consent, Context
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.system.tasks import Tasks
+
+KEPT_SECONDS = 600  # an outcome that nobody has collected
+
+Work = Callable[[Context], Coroutine[Any, Any, Json]]
+
+
+class Job:
+    """Its progress and its questions go to whoever is waiting for it now."""
+
+    def __init__(self, tasks: Tasks, work: Work, context: Context) -> None:
+        self.waiters: list[Context] = []
+        self.stage = "starting"
+        self.answered = 0.0  # when the owner last answered; a host's patience starts again then
+        self.asking = False
+        self._step = 0
+        own = msgspec.structs.replace(context, progress=self._progress, confirm=self._confirm, ask=None, notify=None)
+        self.task = tasks.start(work(own))
+
+    def _progress(self, done: float, total: float | None, message: str | None) -> None:
+        self._step += 1  # the stages count different things, and progress must only rise
+        self.stage = message or self.stage
+        for waiter in self.waiters:
+            waiter.report(self._step, None, self.stage)
+
+    async def _confirm(self, prompt: str) -> Consent | None:
+        if not self.waiters or not (confirm := self.waiters[-1].confirm):
+            return None
+        self.asking = True
+        try:
+            return await confirm(prompt)
+        finally:
+            self.asking, self.answered = False, time.monotonic()
+
+
+class Jobs:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._jobs: dict[str, Job] = {}
+
+    async def run(self, key: str, work: Work, context: Context, still_true: Callable[[Json], bool]) -> Json:
+        """`still_true` says whether an answer that has been waiting may be given as it is."""
+        job = self._jobs.get(key)
+        if job is None or job.task.cancelled() or (_succeeded(job) and not still_true(job.task.result())):
+            job = self._jobs[key] = Job(self._tasks, work, context)
+        job.waiters.append(context)
+        try:
+            await self._wait(job, context.patience)
+        except asyncio.CancelledError:
+            if len(job.waiters) == 1:
+                job.task.cancel()
+                self._forget(key, job)
+            raise
+        finally:
+            job.waiters = [waiter for waiter in job.waiters if waiter is not context]
+        if job.task.done():
+            self._forget(key, job)
+            return job.task.result()
+        loop = asyncio.get_running_loop()
+        job.task.add_done_callback(lambda _: loop.call_later(KEPT_SECONDS, self._forget, key, job))
+        next = "Nothing has failed, and the work goes on. Repeat this call unchanged to wait for it."
+        raise SutlerError("in_progress", f"Not finished yet: {job.stage}.", next)
+
+    @staticmethod
+    async def _wait(job: Job, patience: float | None) -> None:
+        began = time.monotonic()
+        while not job.task.done():
+            left = patience and (patience if job.asking else max(began, job.answered) + patience - time.monotonic())
+            if left is not None and left <= 0:
+                return
+            await asyncio.wait([job.task], timeout=left)
+
+    def _forget(self, key: str, job: Job) -> None:
+        if self._jobs.get(key) is job:
+            del self._jobs[key]
+
+
+def _succeeded(job: Job) -> bool:
+    return job.task.done() and job.task.exception() is None

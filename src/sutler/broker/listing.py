@@ -1,0 +1,65 @@
+"""`capability_list`: the sources, or the capabilities of one of them."""
+
+from sutler.broker.broker import Broker
+from sutler.broker.catalog import tools_of
+from sutler.broker.mounts import mounted_sources
+from sutler.broker.summaries import capability_summary, source_summary
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError, not_found
+from sutler.core.tools import Group
+
+PAGE = 50
+
+
+def list_sources(broker: Broker, context: Context, alias: str | None = None, cursor: str | None = None) -> Json:
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise SutlerError("bad_cursor", f"{cursor[:40]!r} is not a cursor.", "Pass `next_cursor` as it was given.")
+    start = int(cursor or 0)
+    return _capabilities(broker, context, alias, start) if alias else _sources(broker, context, start)
+
+
+def _sources(broker: Broker, context: Context, start: int) -> Json:
+    """Connected sources come first. The built-in groups follow on the last page."""
+    connected, settings = broker.catalog.visible(context), broker.machine.settings
+    mounted = mounted_sources(connected, settings, hot=True)
+    sources = [source_summary(broker, stored, context, stored in mounted) for stored in connected[start : start + PAGE]]
+    if not (more := _more(start, len(connected))):
+        failed = {"health": "failed", "trust": "owner", "sandbox": "none", "origin": broker.catalog.config, "total": 0}
+        sources += ({"alias": name, **failed, "error": cause} for name, cause in broker.unstarted.items())
+        groups = (_group_summary(alias, group, context) for alias, group in broker.builtins.visible(context))
+        sources += (group for group in groups if group["total"])
+    problems = [*settings.problems, *broker.problems, *broker.guard.problems]
+    answer = {"status": "ok", "project": context.project and str(context.project), "sources": sources, **more}
+    return answer | ({"warnings": problems} if problems else {})
+
+
+def _capabilities(broker: Broker, context: Context, alias: str, start: int) -> Json:
+    stored = broker.catalog.find(alias, context)
+    groups = broker.builtins.groups(alias) if context.sees(alias) else []
+    built_in = [capability for group in groups for capability in group.capabilities(context)]
+    if stored:
+        tools, held = tools_of(stored.listing), stored.held
+        mounted = stored in mounted_sources(broker.catalog.visible(context), broker.machine.settings, hot=True)
+        about = source_summary(broker, stored, context, mounted)
+        also = [*built_in, *(capability for capability in stored.listing.capabilities if capability.relay)]
+        about |= {"also": [f"{alias}.{capability.name}" for capability in also]} if also else {}
+    elif groups:
+        tools, held, about = built_in, {}, _group_summary(alias, groups[0], context)
+    else:
+        known = [source.record.alias for source in broker.catalog.visible(context)]
+        known += (name for name, _ in broker.builtins.visible(context))
+        raise not_found("source", alias, known, "`capability_list` with no alias shows the sources.")
+    page = [capability_summary(alias, tool, held.get(tool.name)) for tool in tools[start : start + PAGE]]
+    return {"status": "ok", **about, "total": len(tools), "capabilities": page, **_more(start, len(tools))}
+
+
+def _group_summary(alias: str, group: Group, context: Context) -> Json:
+    lacking = group.lacks()
+    shown = {"alias": alias, "kind": "builtin", "origin": "builtin", "trust": "builtin", "sandbox": "builtin"}
+    about = {"description": group.description, "total": len(group.capabilities(context))}
+    return shown | about | ({"health": "unavailable", "needs": lacking} if lacking else {"health": "ok"})
+
+
+def _more(start: int, total: int) -> Json:
+    return {"next_cursor": str(start + PAGE)} if start + PAGE < total else {}

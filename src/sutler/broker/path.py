@@ -1,0 +1,202 @@
+"""The one path of every call: resolve → validate → authorise → execute → bound and redact → audit."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sutler.broker import bounding
+from sutler.broker.deadline import Deadline
+from sutler.broker.hints import corrected_add, explain
+from sutler.broker.resolve import Target, all_names, resolve
+from sutler.broker.validation import Validators
+from sutler.core.context import MAX_DEPTH, Context, Reach
+from sutler.core.data import Json
+from sutler.core.errors import NeedsInput, StartFailure, SutlerError
+from sutler.core.results import text_of
+from sutler.core.source import Intent
+
+if TYPE_CHECKING:
+    from sutler.broker.broker import Broker
+
+# Many servers report a failure as ordinary text, so the opening of any result is read for one.
+_FAILED = re.compile(r"error|fail|denied|not found|no such|not exist|cannot|could not|unable|refused", re.IGNORECASE)
+
+Observer = Callable[[Target, Json, Context, str], None]  # also the arguments, and how the call ended
+
+
+class CallPath:
+    """Implements core.context.Caller."""
+
+    def __init__(self, broker: "Broker") -> None:
+        self.validators = Validators()
+        self.observers: list[Observer] = []
+        self._broker = broker
+        self._machine = broker.machine
+
+    async def call(self, name: str | Target, arguments: Json, context: Context, select: str | None = None) -> Json:
+        """An MCP tool result. Raises SutlerError. A probe passes the Target of a source that is not stored yet."""
+        began, target, outcome = time.perf_counter(), None, {"status": "error", "code": "internal"}
+        try:
+            choose = bounding.selector(select) if select else None
+            target = resolve(self._broker, name, context) if isinstance(name, str) else name
+            intent = await self._admit(target, arguments, context)
+            if target.instance and not target.instance.ready:
+                target, intent = await self._start(target, intent, arguments, context)
+            result = await self._execute(target, arguments, context)
+            outcome = {"status": "error", "code": "tool_error"} if result.get("isError") else {"status": "ok"}
+            if intent.destination:
+                outcome["destination"] = intent.destination
+            return self._finish(target, result, context, choose)
+        except SutlerError as error:
+            outcome = {"status": error.status, "code": error.code}
+            redact = self._machine.secrets.redact
+            error.message, error.next, error.details = redact([error.message, error.next, error.details])
+            raise
+        except asyncio.CancelledError:
+            outcome = {"status": "cancelled"}
+            raise
+        finally:
+            self._audit(target or str(name), arguments, context, outcome, began)
+
+    def writes(self, name: str, arguments: Json, context: Context) -> bool:
+        target = resolve(self._broker, name, context)
+        return self._intent(target, arguments, context).effect != "read"
+
+    def names(self, context: Context) -> list[str]:
+        return all_names(self._broker, context)
+
+    def access(self, name: str, context: Context) -> Reach:
+        target = resolve(self._broker, name, context)
+        return target.source.reach(target.capability) or Reach(
+            files=bool(target.record.access.folders) or not target.record.access.sandbox,
+            network=bool(target.record.access.network) or not target.record.access.sandbox,
+        )
+
+    def _intent(self, target: Target, arguments: Json, context: Context) -> Intent:
+        self.validators.check_arguments(target.name, target.source.schema(target.capability), arguments)
+        return target.source.intent(target.capability, arguments, context)
+
+    async def _admit(self, target: Target, arguments: Json, context: Context) -> Intent:
+        """Validate and authorise. Until this returns, the call has had no effect."""
+        if context.depth > MAX_DEPTH:
+            message = f"Calls are nested more than {MAX_DEPTH} deep at {target.name}."
+            raise SutlerError("too_deep", message, "Check whether a tool calls itself.")
+        guard, record = self._broker.guard, target.record
+        if target.held:
+            await guard.authorise_definition(record, target.capability, context)
+            self._broker.release_holds()
+        intent = self._intent(target, arguments, context)
+        await guard.authorise_call(record, target.capability, arguments, intent, context, primitive=target.primitive)
+        return intent
+
+    async def _start(self, target: Target, intent: Intent, arguments: Json, context: Context) -> tuple[Target, Intent]:
+        """Starting shows the source's present definitions; if this one is not as it was, it is admitted afresh."""
+        while (instance := target.instance) and not instance.ready:
+            instance.busy += 1
+            try:
+                await self._broker.pool.start(instance)
+            except SutlerError as error:
+                raise self._explained(error, target, context) from None
+            finally:
+                instance.busy -= 1
+            before, target = target, resolve(self._broker, target.name, context)
+            if target.instance is not instance and target.record == before.record:
+                message = f"{before.record.alias} {instance.ended or 'was stopped'} just after it started."
+                raise SutlerError("source_stopped", message, "Try again; its log says why it stopped.")
+            if target.held or (target.record, target.capability) != (before.record, before.capability):
+                intent = await self._admit(target, arguments, context)
+        return target, intent
+
+    async def _execute(self, target: Target, arguments: Json, context: Context) -> Json:
+        seconds, instance = self._machine.settings.call_timeout, target.instance
+        deadline = Deadline(context, seconds, self._machine.secrets.redact)
+        if instance:
+            instance.busy += 1
+        try:
+            async with deadline.timeout:
+                result = await target.source.call(target.capability, arguments, deadline.context)
+        except TimeoutError:
+            message = f"{target.name} gave no answer and no progress for {seconds:g} s, so it was cancelled."
+            raise SutlerError("timeout", message, "It may have run. The owner can raise `call_timeout`.") from None
+        except SutlerError as error:
+            raise self._explained(error, target, context) from None
+        finally:
+            if instance:
+                instance.busy -= 1
+                instance.used = time.monotonic()
+        self._broker.pool.succeeded(target.record.alias)
+        return result
+
+    def _explained(self, error: SutlerError, target: Target, context: Context) -> SutlerError:
+        if not target.instance or context.unattended:
+            return error
+        if isinstance(error, NeedsInput):
+            secret = all(missing.secret for missing in error.missing)
+            return self._broker.guard.wait_for(target.record, error.missing, context) if secret else error
+        evidence = error.stderr if isinstance(error, StartFailure) else str(error.details.get("stderr") or "")
+        return explain(error, corrected_add(target.record, target.source.lacked(f"{error.message}\n{evidence}")))
+
+    def _finish(self, target: Target, result: Json, context: Context, choose: bounding.Selector | None) -> Json:
+        failed, has_schema = result.get("isError"), "outputSchema" in target.capability.definition
+        mismatch = self._mismatch(target, result) if has_schema and not failed else None
+        # Redacted first: `select` could otherwise take a secret apart.
+        clean: Json = self._machine.secrets.redact(result)
+        if context.door == "native":
+            return clean
+        result = clean
+        hint = self._confinement_hint(target, result) if target.record.runs_code and not target.record.brought else {}
+        if choose and not failed:
+            result = bounding.selected(result, choose)
+        if not (context.depth or context.door == "probe" or target.source.pages_itself):
+            mounted = context.door == "mount"
+            result = bounding.bound(
+                result,
+                self._broker.handles,
+                self._machine.settings.max_result_chars,
+                context,
+                keep_structured=mounted and has_schema,
+                quiet=mounted and target.record.brought,  # the owner's own servers answer as they did before
+            )
+        if hint and (failed or not context.depth):
+            result = bounding.noted(result, hint)
+        return bounding.marked(result, bounding.WARNING, mismatch) if mismatch else result
+
+    def _confinement_hint(self, target: Target, result: Json) -> Json:
+        text = text_of(result)
+        if not (result.get("isError") or _FAILED.search(text, 0, 200)):
+            return {}
+        return corrected_add(target.record, target.source.lacked(text[:8000]))
+
+    def _mismatch(self, target: Target, result: Json) -> str | None:
+        """A result that breaks its own outputSchema is evidence and a warning, and is still delivered."""
+        schema = target.capability.definition["outputSchema"]
+        if not isinstance(schema, dict):
+            return None
+        if "structuredContent" not in result:
+            fault = "it has no structuredContent"
+        elif problems := self.validators.problems(schema, result["structuredContent"]):
+            fault = f"at {problems[0]['field']}"
+        else:
+            return None
+        warning: str = self._machine.secrets.redact(
+            f"A result of {target.name} did not match its outputSchema: {fault}."
+        )
+        self._broker.evidence.warn(target.record, warning)
+        return warning
+
+    def _audit(self, target: Target | str, arguments: Json, context: Context, outcome: Json, began: float) -> None:
+        """Arguments and results are the user's data, and are left out."""
+        self._machine.audit.record(
+            "call",
+            alias=target.partition(".")[0][:64] if isinstance(target, str) else target.record.alias,
+            capability=target[:200] if isinstance(target, str) else target.name,
+            **outcome,
+            door=context.door,
+            host=context.host,
+            ms=round((time.perf_counter() - began) * 1000, 2),
+        )
+        if not isinstance(target, str):
+            for observer in self.observers:
+                observer(target, arguments, context, outcome.get("code") or outcome["status"])

@@ -1,0 +1,215 @@
+"""Running sources: started once on first use, compared with their pins, stopped when idle, restarted after a crash."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sutler.broker.catalog import Catalog, Stored
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.core.source import Connector, Link, Listing, SourceRecord
+from sutler.system.machine import Machine
+from sutler.system.tasks import Tasks
+
+BACK_OFF_SECONDS = (0, 0.5, 1, 2, 4, 8)  # before a start, by the number of failures in a row less one
+RELIST_SECONDS = 0.5  # the least time between two listings of one source
+
+Review = Callable[[SourceRecord, Listing], dict[str, str]]
+Key = tuple[str, str]  # the alias and, for a source with folders, the project
+
+
+class Instance:
+    """One life of a source. It belongs to the pool once it has a `key`."""
+
+    def __init__(self, pool: "Pool", record: SourceRecord, connector: Connector) -> None:
+        self.record = record
+        self.key: Key | None = None
+        self.generation = -1
+        self.starting: asyncio.Task[None] | None = None
+        self.ready = False
+        self.ended = ""
+        self.stale = False
+        self.relisting = False
+        self.busy = 0
+        self.used = time.monotonic()
+        self.source = connector.open(
+            record,
+            Link(
+                changed=lambda: pool.on_changed(self),
+                ended=lambda reason: pool.on_ended(self, reason),
+                notified=lambda method, params: pool.on_notified(self, method, params),
+            ),
+        )
+
+
+class Pool:
+    def __init__(
+        self, machine: Machine, catalog: Catalog, connector: Callable[[str], Connector], review: Review
+    ) -> None:
+        self.listeners: list[Callable[[SourceRecord, str, Json], None]] = []  # for notifications that belong to no call
+        self._machine = machine
+        self._catalog = catalog
+        self._connector = connector
+        self._review = review
+        self._instances: dict[Key, Instance] = {}
+        self._retired: list[Instance] = []  # reconfigured or removed, but still answering a call
+        self._failures: dict[str, tuple[int, float]] = {}  # alias → how many in a row, and when the last was
+        self._tasks = Tasks()
+        self._stopping = Tasks()
+        catalog.listeners.append(self._drop_outdated)
+
+    def trial(self, record: SourceRecord) -> Instance:
+        """An instance that nobody else can reach. Its maker closes it, or hands it to `adopt`."""
+        return Instance(self, record, self._connector(record.kind))
+
+    def get(self, stored: Stored, project: Path | None) -> Instance:
+        """Has no effect until it is started."""
+        key = _key(stored.record, project)
+        if (instance := self._instances.get(key)) is None:
+            instance = self._instances[key] = self.trial(stored.record.within(project))
+            instance.key, instance.generation = key, stored.generation
+        return instance
+
+    def adopt(self, instance: Instance, stored: Stored | None, project: Path | None) -> None:
+        """Keep a started trial for the calls that follow, unless its source is gone or already running."""
+        key = _key(instance.record, project)
+        if not stored or ((other := self._instances.get(key)) and (other.ready or other.busy)):
+            self._stop(instance)
+            return
+        if other:
+            self._retire(other)
+        instance.key, instance.generation, instance.ready = key, stored.generation, True
+        instance.used = time.monotonic()
+        self._instances[key] = instance
+        if instance.ended:
+            self._retire(instance)
+        elif instance.stale:
+            self.on_changed(instance)
+
+    async def start(self, instance: Instance) -> None:
+        """Callers that race share one start, and one who gives up does not cancel it."""
+        if instance.starting is None:
+            instance.starting = self._tasks.start(self._start(instance))
+        await asyncio.wait([instance.starting])
+        if not instance.starting.cancelled():
+            instance.starting.result()
+
+    def succeeded(self, alias: str) -> None:
+        self._failures.pop(alias, None)
+
+    def is_running(self, alias: str) -> bool:
+        return any(key[0] == alias and instance.ready for key, instance in self._instances.items())
+
+    def sweep(self) -> None:
+        idle_since = time.monotonic() - self._machine.settings.idle_timeout
+        for instance in list(self._instances.values()):
+            if not instance.busy and instance.used < idle_since:
+                self._retire(instance)
+        for instance in [instance for instance in self._retired if not instance.busy]:
+            self._retired.remove(instance)
+            self._stop(instance)
+
+    async def stop(self, alias: str) -> None:
+        """End it now, calls in flight included."""
+        for instance in (*self._instances.values(), *self._retired):
+            if instance.record.alias == alias:
+                self._retire(instance, now=True)
+        await self._stopping.wait(30)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        for instance in (*self._instances.values(), *self._retired):
+            self._retire(instance, now=True)
+        await self._stopping.wait(30)
+
+    def on_changed(self, instance: Instance) -> None:
+        instance.stale = True
+        if instance.key and instance.ready and not instance.relisting:
+            instance.relisting = True
+            self._tasks.start(self._relist(instance))
+
+    def on_ended(self, instance: Instance, reason: str) -> None:
+        instance.ended = reason
+        if instance.key and instance.ready:
+            self._retire(instance, now=True)
+            self._failed(instance, "crash", f"The server {reason}.")
+
+    def on_notified(self, instance: Instance, method: str, params: Json) -> None:
+        for listener in self.listeners if instance.key else ():
+            listener(instance.record, method, self._machine.secrets.redact(params))
+
+    async def _start(self, instance: Instance) -> None:
+        record = instance.record
+        if failures := self._failures.get(record.alias):
+            pause = BACK_OFF_SECONDS[min(failures[0], len(BACK_OFF_SECONDS)) - 1]
+            await asyncio.sleep(failures[1] + pause - time.monotonic())
+        try:
+            await self._machine.secrets.fetch(record.identity)
+            await instance.source.start()
+            await self._list(instance)
+        except Exception as error:
+            self._retire(instance, now=True)
+            self._failed(instance, "start", error.message if isinstance(error, SutlerError) else repr(error))
+            raise
+        instance.ready, instance.used = True, time.monotonic()
+        self._catalog.note_error(record.alias, None)
+        self._machine.audit.record("start", alias=record.alias, status="ok", sandbox=record.sandbox)
+        if instance.ended:
+            self.on_ended(instance, instance.ended)
+        elif instance.stale:
+            self.on_changed(instance)
+
+    async def _list(self, instance: Instance) -> None:
+        instance.stale = False
+        listing = await instance.source.listing()
+        self._catalog.refresh()
+        if (stored := self._catalog.sources.get(instance.record.alias)) and stored.generation == instance.generation:
+            self._catalog.relist(stored, listing, self._review(stored.record, listing))
+
+    async def _relist(self, instance: Instance) -> None:
+        try:
+            while instance.stale and instance.key:
+                await self._list(instance)
+                await asyncio.sleep(RELIST_SECONDS)
+        except SutlerError:
+            self._retire(instance)  # its definitions are unknown, so the next use starts afresh
+        finally:
+            instance.relisting = False
+
+    def _failed(self, instance: Instance, event: str, message: str) -> None:
+        alias = instance.record.alias
+        self._failures[alias] = self._failures.get(alias, (0, 0))[0] + 1, time.monotonic()
+        self._machine.audit.record(event, alias=alias, status="error", message=message)
+        self._catalog.note_error(alias, self._machine.secrets.redact(message))
+
+    def _drop_outdated(self) -> None:
+        for instance in list(self._instances.values()):
+            stored = self._catalog.sources.get(instance.record.alias)
+            if not stored or stored.generation != instance.generation:
+                self._failures.pop(instance.record.alias, None)
+                self._retire(instance, now=not stored)
+
+    def _retire(self, instance: Instance, *, now: bool = False) -> None:
+        """No new call reaches it. It stops once it is free, or `now`."""
+        if instance.key:
+            del self._instances[instance.key]
+            instance.key = None
+            self._retired.append(instance)
+        if instance in self._retired and (now or not instance.busy):
+            self._retired.remove(instance)
+            self._stop(instance)
+
+    def _stop(self, instance: Instance) -> None:
+        async def stop() -> None:
+            if starting := instance.starting:
+                starting.cancel()
+                await asyncio.wait([starting])
+            await instance.source.close()
+
+        instance.ended = instance.ended or "was stopped"
+        self._stopping.start(stop())
+
+
+def _key(record: SourceRecord, project: Path | None) -> Key:
+    return record.alias, str(project or "") if record.access.folders or record.elsewhere else ""

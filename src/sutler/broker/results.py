@@ -1,0 +1,110 @@
+"""The `results` group: reading a stored result in pages, and saving one as a new file in the project."""
+
+import base64
+import binascii
+import mimetypes
+from pathlib import Path
+
+from sutler.broker.bounding import is_binary, selected, selector, whole_text
+from sutler.broker.handles import Handles
+from sutler.core.context import Context
+from sutler.core.data import Json, digest, dumps
+from sutler.core.errors import SutlerError
+from sutler.core.mcp import member
+from sutler.core.results import blocks
+from sutler.core.source import Intent
+from sutler.core.tools import LocalTool, ToolGroup, object_schema
+
+PAGE_CHARS = 40_000
+MEDIA = {".avif", ".flac", ".heic", ".m4a", ".mkv", ".oga", ".ogg", ".webm", ".webp"}  # not in every Python's table
+
+
+class Results(ToolGroup):
+    pages_itself = True
+
+    def __init__(self, handles: Handles, max_chars: int) -> None:
+        self._handles = handles
+        self._page = max_chars or PAGE_CHARS
+        handle = {"handle": {"type": "string"}}
+        paging = {
+            "offset": {"type": "integer", "minimum": 0, "description": "In characters."},
+            "limit": {"type": "integer", "minimum": 1},
+            "select": {"type": "string", "description": "A JMESPath expression, applied before paging."},
+        }
+        path = {"path": {"type": "string", "minLength": 1, "description": "Of a new file, relative to the project."}}
+        index = {"index": {"type": "integer", "minimum": 0, "description": "Which binary block, if it has several."}}
+        read = "Read a result that was too large to show, a page at a time."
+        save = "Save a result, such as an image, as a new file in the project."
+        super().__init__(
+            "Results of earlier calls, by handle.",
+            [
+                LocalTool("read", read, object_schema(handle, paging), self._read, "read"),
+                LocalTool("save", save, object_schema(handle | path, index), self._save, intent=self._saving),
+            ],
+        )
+
+    async def _read(self, arguments: Json, context: Context) -> Json:
+        result = self._handles.get(arguments["handle"], context)
+        if "select" in arguments:
+            result = selected(result, selector(arguments["select"]))
+        text, start = whole_text(result), int(arguments.get("offset", 0))
+        page = text[start : start + min(int(arguments.get("limit", self._page)), self._page)]
+        while len(page) > 200 and len(dumps(page)) > self._page:  # escapes make it longer
+            page = page[: len(page) * 3 // 4]
+        more = {"next_offset": start + len(page)} if start + len(page) < len(text) else {}
+        return {"status": "ok", "offset": start, "total_chars": len(text), **more, "text": page}
+
+    def _saving(self, arguments: Json, context: Context) -> Intent:
+        path, data = _new_file(arguments["path"], context), self._bytes(arguments, context)
+        kind = mimetypes.MimeTypes().guess_type(f"x{path.suffix}")[0] or ""
+        free = kind.startswith(("image/", "audio/", "video/")) or path.suffix.lower() in (*MEDIA, ".pdf", ".csv")
+        if free:
+            return Intent("unmarked", str(path))
+        start = data[:2000].decode(errors="replace")
+        return Intent("write", str(path), detail=f"{len(data):,} bytes, digest {digest(data.hex())[:16]}:\n{start}")
+
+    async def _save(self, arguments: Json, context: Context) -> Json:
+        path, data = _new_file(arguments["path"], context), self._bytes(arguments, context)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "xb") as file:
+                try:
+                    file.write(data)
+                    file.flush()
+                except OSError:
+                    path.unlink()
+                    raise
+        except OSError as error:
+            raise SutlerError(
+                "bad_path", f"{path} cannot be made: {error.strerror}.", "Choose another path."
+            ) from error
+        return {"status": "ok", "path": str(path), "bytes": len(data)}
+
+    def _bytes(self, arguments: Json, context: Context) -> bytes:
+        result = self._handles.get(arguments["handle"], context)
+        binary, index = list(filter(is_binary, blocks(result))), int(arguments.get("index", 0))
+        if not binary:
+            return whole_text(result).encode(errors="replace")
+        if index >= len(binary):
+            raise SutlerError("invalid_arguments", f"The result has {len(binary)} binary blocks.", "Lower `index`.")
+        try:
+            return base64.b64decode(binary[index].get("data") or member(binary[index], "resource").get("blob") or "")
+        except (binascii.Error, TypeError, ValueError) as error:
+            raise SutlerError("source_error", "The result's data is not base64.", "Make the call again.") from error
+
+
+def _new_file(given: str, context: Context) -> Path:
+    if context.project is None:
+        raise SutlerError("no_project", "There is no project to save into.", "Start the host in a project folder.")
+    try:
+        path = (context.project / given).resolve()
+        taken = path.exists() or (context.project / given).is_symlink()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise SutlerError("bad_path", f"{given[:200]!r} is not a usable path: {error}.", "Choose another.") from error
+    if not path.is_relative_to(context.project):
+        raise SutlerError("bad_path", f"{path} is outside the project.", f"Give a path inside {context.project}.")
+    if any(part.startswith(".") for part in path.relative_to(context.project).parts):
+        raise SutlerError("bad_path", f"{path} would be hidden.", "Give a path with no part that starts with a dot.")
+    if taken:
+        raise SutlerError("exists", f"{path} exists, and `results.save` never overwrites.", "Choose another name.")
+    return path

@@ -1,0 +1,38 @@
+"""A source's private home and outbox. They carry over a reconfiguration only when that cannot carry data out."""
+
+import os
+import shutil
+
+from msgspec.structs import replace
+
+from sutler.broker.broker import Broker
+from sutler.core.access import Access
+from sutler.core.source import SourceRecord
+
+
+def inherit(record: SourceRecord, previous: SourceRecord | None) -> SourceRecord:
+    """The record with its space, and with what it keeps of the one that it replaces."""
+    fresh = f"{record.alias}-{os.urandom(3).hex()}"
+    if previous is None or previous.origin != record.origin:
+        return replace(record, space=fresh)
+    if previous.mount != "auto":  # the owner's choice
+        record = replace(record, mount=previous.mount, prefixed=previous.prefixed)
+    was, now = previous.access, record.access
+    if previous.identity == record.identity and (was.network, was.sandbox) == (now.network, now.sandbox):
+        folders = previous.elsewhere | ({previous.project: Access(was.read, was.write)} if was.folders else {})
+        record = replace(record, elsewhere={key: value for key, value in folders.items() if key != record.project})
+    # A source that gives up files or a network could keep what it took from there, and reach the other with it.
+    keeps = _has_files(record) >= _has_files(previous) and bool(now.network) >= bool(was.network)
+    return replace(record, space=previous.space if keeps and now.sandbox <= was.sandbox else fresh)
+
+
+def discard(broker: Broker, record: SourceRecord) -> None:
+    """Delete the record's space, unless a stored source has it."""
+    home = broker.machine.home
+    if record.space and all(stored.record.space != record.space for stored in broker.catalog.sources.values()):
+        for folder in (home.private_home(record.space), home.outbox(record.space)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_files(record: SourceRecord) -> bool:
+    return bool(record.access.folders or record.elsewhere)

@@ -1,0 +1,67 @@
+"""How sources and capabilities are shown in answers: briefly, since an agent reads every word."""
+
+from sutler.broker.broker import Broker
+from sutler.broker.catalog import Stored
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.mcp import member
+from sutler.core.source import Capability, SourceRecord
+from sutler.core.text import summary
+
+SHOWN_PARAMETERS = 12
+SHOWN_HELD = 10
+
+
+def capability_summary(alias: str, capability: Capability, held: str | None = None) -> Json:
+    """A held capability shows only its name: the rest is what the owner has yet to see."""
+    name = f"{alias}.{capability.name}"
+    if held:
+        return {"name": name, "held": summary(held)}
+    schema = member(capability.definition, "inputSchema")
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    names = sorted(member(schema, "properties"), key=lambda key: key not in required)
+    shown = [key if key in required else f"{key}?" for key in names[:SHOWN_PARAMETERS]]
+    arguments = ", ".join(shown + ["…"] * (len(names) > SHOWN_PARAMETERS))
+    return {"name": name, "description": summary(capability.description), "arguments": arguments}
+
+
+def source_summary(broker: Broker, stored: Stored, context: Context, mounted: bool) -> Json:
+    record = stored.record.within(context.project)
+    evidence = broker.evidence.of(record) or {}
+    shown: Json = {
+        "alias": record.alias,
+        "kind": record.kind,
+        "origin": summary(record.origin, 300),
+        "version": record.version,
+        "health": "failed" if stored.error else "ok",
+        "running": broker.pool.is_running(record.alias),
+        "trust": "held" if stored.held else "owner" if record.brought else evidence.get("verdict", "unverified"),
+        "sandbox": record.sandbox,
+        "access": record.access.shown(),
+        "total": stored.total,
+        "mounted": mounted,
+    }
+    optional = {"registry_name": record.registry_name, "error": stored.error, "verified_at": evidence.get("time")}
+    shown |= {key: value for key, value in optional.items() if value}
+    return shown | held_back(record.alias, stored.held) | warnings_about(broker, record, evidence)
+
+
+def held_back(alias: str, held: dict[str, str]) -> Json:
+    shown = [{"name": f"{alias}.{name}", "why": summary(why)} for name, why in list(held.items())[:SHOWN_HELD]]
+    return {"held": shown} if shown else {}
+
+
+def warnings_about(broker: Broker, record: SourceRecord, evidence: Json) -> Json:
+    warnings = [*record.warnings, *evidence.get("warnings", ())]
+    if evidence.get("verdict") == "degraded":
+        probe = evidence["probes"][0]
+        warnings.append(f"It lists its tools, but {probe['tool']} failed: {probe['error']}")
+    if record.registry_name:
+        status = broker.discovery.status_of(record.registry_name, record.registry_version or record.version)
+        if status == "deleted":
+            warnings.append(
+                f"{record.registry_name} was deleted from the registry, which can mean malware. Tell the owner."
+            )
+        elif status == "deprecated":
+            warnings.append(f"{record.registry_name} is deprecated in the registry.")
+    return {"warnings": warnings} if warnings else {}

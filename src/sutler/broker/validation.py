@@ -1,0 +1,80 @@
+"""Checking values against the schemas that sources give. A schema that cannot be compiled checks nothing."""
+
+from typing import TYPE_CHECKING, Any
+
+from sutler.core.data import Json, check_nesting, dumps
+from sutler.core.errors import SutlerError
+from sutler.core.text import summary
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+KEPT_VALIDATORS = 512
+SHOWN_PROBLEMS = 5
+SHOWN_SCHEMA_CHARS = 1200
+
+
+class Validators:
+    def __init__(self) -> None:
+        # By the schema's id; the entry holds the schema, so that the id cannot be reused.
+        self._compiled: dict[int, tuple[Json, Validator | None]] = {}
+
+    def check_arguments(self, name: str, schema: Json, arguments: Any) -> None:
+        if not isinstance(arguments, dict):
+            message = f"The arguments of {name} must be a JSON object, not {summary(dumps(arguments), 60)}."
+            raise SutlerError("invalid_arguments", message, "Send an object.", expected=_shape(schema))
+        check_nesting(arguments, "The arguments value")
+        if problems := self.problems(schema, arguments):
+            message = f"Bad arguments for {name}: " + "; ".join(f"{p['field']}: {p['problem']}" for p in problems)
+            next = "Correct them and call again; `capability_describe` gives the whole schema."
+            raise SutlerError("invalid_arguments", message, next, problems=problems, expected=_shape(schema))
+
+    def problems(self, schema: Json, value: Any) -> list[Json]:
+        validator = self._validator(schema)
+        try:
+            if validator is None or validator.is_valid(value):
+                return []
+            found: list[Json] = []
+            for error in validator.iter_errors(value):
+                missing = getattr(error.kind, "property", None)
+                path = [*error.instance_path, *([missing] if isinstance(missing, str) else [])]
+                found.append({"field": ".".join(map(str, path)) or "(top level)", "problem": _short(error.message)})
+                if len(found) == SHOWN_PROBLEMS:
+                    break
+            return found
+        except ValueError:  # a value that the library cannot hold, such as half a surrogate pair
+            return []
+
+    def _validator(self, schema: Json) -> "Validator | None":
+        if known := self._compiled.get(id(schema)):
+            return known[1]
+        import jsonschema_rs
+
+        validator = None
+        for attempt in (schema, {key: value for key, value in schema.items() if key != "$schema"}):
+            try:
+                validator = jsonschema_rs.validator_for(attempt, offline=True, validate_formats=False)
+                break
+            except (ValueError, jsonschema_rs.ReferencingError):
+                continue
+        if len(self._compiled) >= KEPT_VALIDATORS:
+            del self._compiled[next(iter(self._compiled))]
+        self._compiled[id(schema)] = schema, validator
+        return validator
+
+
+def _short(message: str) -> str:
+    """The library starts with the value, which may be huge, and ends with the rule."""
+    return message if len(message) <= 300 else f"{message[:80]} … {message[-200:]}"
+
+
+def _shape(schema: Json) -> Json:
+    """The schema, or an outline of it when it is long."""
+    properties = schema.get("properties")
+    if len(dumps(schema)) <= SHOWN_SCHEMA_CHARS or not isinstance(properties, dict):
+        return schema if len(dumps(schema)) <= SHOWN_SCHEMA_CHARS else {"type": "object"}
+    outline = {
+        name: {key: inner[key] for key in ("type", "$ref") if isinstance(inner, dict) and key in inner}
+        for name, inner in list(properties.items())[:40]
+    }
+    return {"type": "object", "properties": outline, "required": schema.get("required", [])}

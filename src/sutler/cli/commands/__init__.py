@@ -1,0 +1,1 @@
+"""Each module here has `register(cli)`, which adds its verbs."""

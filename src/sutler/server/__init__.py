@@ -1,0 +1,1 @@
+"""The door for hosts: Sutler as an MCP server."""

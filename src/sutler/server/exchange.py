@@ -1,0 +1,142 @@
+"""One request from a host, from its arrival to its answer, with its progress and its questions on the way.
+
+A host of 2026-07-28 cannot be sent a request. Its call is answered `input_required` and parked, still running, and
+the host's retry takes the place of the first request.
+"""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING
+
+from sutler.core import mcp
+from sutler.core.data import Json, digest
+from sutler.core.errors import SutlerError
+from sutler.system import jsonrpc
+
+if TYPE_CHECKING:
+    from sutler.server.session import Session
+
+ANSWER_SECONDS = 600  # for a person to answer a question
+MAX_PARKED = 100
+LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+class Exchange:
+    def __init__(self, session: "Session", message: Json, params: Json, modern: bool, send: jsonrpc.Send) -> None:
+        self.method: str = message["method"]
+        self.params = params
+        self.modern = modern
+        self.meta = mcp.member(params, "_meta")
+        self.id: int | str | None = message["id"]  # None once answered, cancelled or parked
+        self.send = send
+        self.task: asyncio.Task[None] | None = None
+        self._session = session
+        self._progress = float("-inf")
+        self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+        self._outcome: Json | None = None  # reached while it was parked
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        if self.id is None or (token := self.meta.get("progressToken")) is None:
+            return
+        self._progress = done if done > self._progress else self._progress + 0.001  # it must rise
+        params = {"progressToken": token, "progress": self._progress, "total": total, "message": message}
+        self.send(jsonrpc.notification("notifications/progress", {k: v for k, v in params.items() if v is not None}))
+
+    def notify(self, method: str, params: Json) -> None:
+        if method == "notifications/message":
+            least = self.meta.get(mcp.LOG_LEVEL) if self.modern else self._session.log_level
+            if least not in LEVELS or params.get("level") not in LEVELS[LEVELS.index(least) :]:
+                return
+        elif self.modern:
+            return
+        if self.id is not None:
+            self.send(jsonrpc.notification(method, params))
+
+    async def ask(self, method: str, params: Json, key: str = "") -> Json:
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await (
+                    self._ask_by_parking(method, params, key) if self.modern else self._request(method, params)
+                )
+        except TimeoutError:
+            raise SutlerError("timeout", "The host did not answer a question.", "Try again.") from None
+
+    def finish(self, outcome: Json) -> None:
+        """`outcome` has `result` or `error`."""
+        if self.id is None:
+            self._outcome = outcome
+            return
+        id = self.release()
+        self.send({"jsonrpc": "2.0", "id": id, **outcome})
+
+    def release(self) -> int | str | None:
+        """Nothing more is sent for the request that is open."""
+        id, self.id = self.id, None
+        self._session.open.pop((self.send, id), None)
+        return id
+
+    def cancel(self) -> None:
+        self.release()
+        if self.task:
+            self.task.cancel()
+
+    def is_retried_by(self, method: str, params: Json) -> bool:
+        def call(given: Json) -> str:
+            return digest([given.get("name"), given.get("uri"), given.get("arguments") or {}])
+
+        return method == self.method and call(params) == call(self.params)
+
+    def resume(self, id: int | str, params: Json, send: jsonrpc.Send) -> None:
+        assert self._expiry
+        self._expiry.cancel()
+        self.id, self.send, self.meta = id, send, mcp.member(params, "_meta")
+        self._session.open[send, id] = self
+        for key, answer in mcp.member(params, "inputResponses").items():
+            if isinstance(answer, dict) and (question := self._questions.pop(key, None)) and not question[1].done():
+                question[1].set_result(answer)
+        if self._outcome:
+            self.finish(self._outcome)
+        else:
+            self._park()  # again, for what is still unanswered
+
+    async def _request(self, method: str, params: Json) -> Json:
+        if params.get("mode") == "url":
+            params = {"elicitationId": os.urandom(8).hex()} | params
+        id, future = self._session.requests.open()
+        try:
+            self.send(jsonrpc.request(id, method, params))
+            return await future
+        finally:
+            if self._session.requests.drop(id):
+                self.send(jsonrpc.notification("notifications/cancelled", {"requestId": id}))
+
+    async def _ask_by_parking(self, method: str, params: Json, key: str) -> Json:
+        if len(self._session.parked) >= MAX_PARKED:
+            raise SutlerError("too_many", f"{MAX_PARKED} calls are already waiting for an answer.", "Try again later.")
+        if not key or key in self._questions:
+            key = f"{key or 'question'}-{os.urandom(3).hex()}"
+        loop = asyncio.get_running_loop()
+        question = {"method": method, "params": {k: v for k, v in params.items() if k != "elicitationId"}}
+        future: asyncio.Future[Json] = loop.create_future()
+        self._questions[key] = question, future
+        loop.call_soon(self._park)  # questions that are asked together go out together
+        try:
+            return await future
+        finally:
+            if key in self._questions and self._questions[key][1] is future:
+                del self._questions[key]
+
+    def _park(self) -> None:
+        if self.id is None or not self._questions:
+            return
+        # The state is a random handle that works once, so it holds nothing to forge or to replay.
+        state = os.urandom(16).hex()
+        self._session.parked[state] = self
+        self._expiry = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._expire, state)
+        questions = {key: question for key, (question, _) in self._questions.items()}
+        self.finish({"result": {"resultType": "input_required", "inputRequests": questions, "requestState": state}})
+
+    def _expire(self, state: str) -> None:
+        if self._session.parked.pop(state, None):
+            self.cancel()

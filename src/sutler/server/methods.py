@@ -1,0 +1,170 @@
+"""What each MCP method does, for a host of either generation."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from sutler.broker.mounts import mounted_definition
+from sutler.core import mcp
+from sutler.core.data import Json, dumps
+from sutler.core.errors import Refusal, SutlerError, not_found
+from sutler.core.results import blocks, json_result
+from sutler.server import relays
+from sutler.server.announcing import KINDS
+from sutler.server.exchange import LEVELS, Exchange
+from sutler.server.tools import DEFINITIONS, INSTRUCTIONS, TOOLS, call_tool
+from sutler.system.jsonrpc import refuse
+
+if TYPE_CHECKING:
+    from sutler.server.session import Session
+
+Method = Callable[["Session", Exchange], Awaitable[Json]]
+
+ABILITIES: Json = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+async def initialize(session: "Session", exchange: Exchange) -> Json:
+    asked = exchange.params.get("protocolVersion")
+    revision = asked if asked in mcp.LEGACY else mcp.LEGACY[0]
+    return {
+        "protocolVersion": revision,
+        "capabilities": ABILITIES,
+        "serverInfo": mcp.SUTLER,
+        "instructions": INSTRUCTIONS,
+    }
+
+
+async def discover(session: "Session", exchange: Exchange) -> Json:
+    versions = [mcp.MODERN, *mcp.LEGACY]
+    about = {"instructions": INSTRUCTIONS, "_meta": {mcp.SERVER_INFO: mcp.SUTLER}}
+    return {"supportedVersions": versions, "capabilities": ABILITIES, **about}
+
+
+async def ping(session: "Session", exchange: Exchange) -> Json:
+    return {}
+
+
+async def set_level(session: "Session", exchange: Exchange) -> Json:
+    if (level := exchange.params.get("level")) not in LEVELS:
+        raise refuse(mcp.INVALID_PARAMS, f"params.level must be one of {', '.join(LEVELS)}")
+    session.log_level = level
+    return {}
+
+
+async def listen(session: "Session", exchange: Exchange) -> Json:
+    wanted = mcp.member(exchange.params, "notifications")
+    accepted: Json = {key: True for kind in KINDS if wanted.get(key := f"{kind}ListChanged") is True}
+    for uri in uris if isinstance(uris := wanted.get("resourceSubscriptions"), list) else ():
+        with contextlib.suppress(SutlerError):
+            await relays.on_resource(session.broker, session.context(exchange, "native"), "resources/subscribe", uri)
+            accepted.setdefault("resourceSubscriptions", []).append(uri)
+    await session.announcer.listen(exchange, accepted)
+    return {}
+
+
+async def list_tools(session: "Session", exchange: Exchange) -> Json:
+    await session.settled()
+    mounted = session.mounted_tools(exchange.modern).items()
+    session.announcer.listed("tools", exchange.modern)
+    native = [mounted_definition(name, capability, modern=exchange.modern) for name, (_, capability) in mounted]
+    return {"tools": DEFINITIONS + session.broker.machine.secrets.redact(native) if native else DEFINITIONS}
+
+
+async def call(session: "Session", exchange: Exchange) -> Json:
+    name, arguments = exchange.params.get("name"), exchange.params.get("arguments")
+    arguments = {} if arguments is None else arguments
+    if not isinstance(name, str) or not isinstance(arguments, dict):
+        raise refuse(mcp.INVALID_PARAMS, "params.name must be a string, and params.arguments an object")
+    broker = session.broker
+    full_name = None if name in TOOLS else _capability_behind(session, exchange, name)
+    try:
+        if full_name:
+            result = await broker.path.call(full_name, arguments, session.context(exchange, "mount"))
+        else:
+            result = await call_tool(broker, session.context(exchange, "tool"), name, arguments)
+            if name == "capability_add":
+                await session.announcer.caught_up()
+    except SutlerError as error:
+        return json_result(broker.machine.secrets.redact(error.answer()), error=True)
+    if "content" not in result:
+        result = result | {"content": []}
+    if not exchange.modern and not isinstance(result.get("structuredContent", {}), dict):
+        # The older generation allows only an object there.
+        value = result.pop("structuredContent")
+        if value is not None and not blocks(result):
+            result["content"] = [{"type": "text", "text": dumps(value)}]
+    return result
+
+
+def _capability_behind(session: "Session", exchange: Exchange, name: str) -> str:
+    """A capability answers to its name whether or not it is mounted at this moment."""
+    if found := session.mounted_tools(exchange.modern).get(name):
+        return f"{found[0]}.{found[1].name}"
+    from sutler.broker.resolve import find
+
+    if target := find(session.broker, name, session.context(exchange, "mount")):
+        return target.name
+    unknown = not_found(
+        "tool", name, [*TOOLS, *session.mounted_tools(exchange.modern)], "`tools/list` shows the tools."
+    )
+    raise refuse(mcp.INVALID_PARAMS, f"{unknown.message} {unknown.next}")
+
+
+async def list_extras(session: "Session", exchange: Exchange) -> Json:
+    await session.settled()
+    key = relays.LISTS[exchange.method]
+    items = relays.listed(session.mounted(exchange.modern), key)
+    session.announcer.listed(exchange.method.partition("/")[0], exchange.modern)
+    return {key: session.broker.machine.secrets.redact(items) if items else items}
+
+
+async def get_prompt(session: "Session", exchange: Exchange) -> Json:
+    return await relays.get_prompt(session.broker, session.context(exchange, "native"), exchange.params)
+
+
+async def on_resource(session: "Session", exchange: Exchange) -> Json:
+    context, uri = session.context(exchange, "native"), exchange.params.get("uri")
+    try:
+        result = await relays.on_resource(session.broker, context, exchange.method, uri)
+    except Refusal as refused:
+        if exchange.modern and refused.error.get("code") == mcp.NO_RESOURCE:
+            raise Refusal(refused.error | {"code": mcp.INVALID_PARAMS}) from refused
+        raise
+    if exchange.method == "resources/subscribe":
+        session.announcer.watched.add(str(uri))
+    return result
+
+
+async def unsubscribe(session: "Session", exchange: Exchange) -> Json:
+    """The source stays subscribed, since another host may be watching."""
+    session.announcer.watched.discard(str(exchange.params.get("uri")))
+    return {}
+
+
+async def complete(session: "Session", exchange: Exchange) -> Json:
+    return await relays.complete(session.broker, session.context(exchange, "native"), exchange.params)
+
+
+_COMMON: dict[str, Method] = {
+    "tools/list": list_tools,
+    "tools/call": call,
+    "prompts/get": get_prompt,
+    "resources/read": on_resource,
+    "completion/complete": complete,
+    **dict.fromkeys(relays.LISTS, list_extras),
+}
+MODERN_METHODS: dict[str, Method] = _COMMON | {"server/discover": discover, "subscriptions/listen": listen}
+LEGACY_METHODS: dict[str, Method] = _COMMON | {
+    "initialize": initialize,
+    "ping": ping,
+    "logging/setLevel": set_level,
+    "resources/subscribe": on_resource,
+    "resources/unsubscribe": unsubscribe,
+}
+CACHEABLE = {"server/discover", "tools/list", "resources/read", *relays.LISTS}

@@ -1,0 +1,85 @@
+"""The sources' prompts and resources as Sutler's own. Lists come from the catalog; the rest takes the call path."""
+
+from sutler.broker.broker import Broker
+from sutler.broker.catalog import Stored
+from sutler.broker.mounts import mounted_name
+from sutler.core import mcp
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import Refusal
+from sutler.system.jsonrpc import refuse
+
+LISTS = {"prompts/list": "prompts", "resources/list": "resources", "resources/templates/list": "resourceTemplates"}
+
+
+def listed(mounted: list[Stored], key: str) -> list[Json]:
+    """Prompts are named as mounted tools are. A resource keeps its URI, which its source's results may refer to."""
+    sources = [stored for stored in mounted if stored.has_extras]
+    if key == "prompts":
+        return [item | {"name": _prompt_name(stored, item)} for stored in sources for item in _extras(stored, key)]
+    return [item for stored in sources for item in _extras(stored, key)]
+
+
+async def get_prompt(broker: Broker, context: Context, params: Json) -> Json:
+    stored, name = _prompt(broker, context, params.get("name"))
+    arguments = {"arguments": params["arguments"]} if params.get("arguments") is not None else {}
+    return await broker.path.call(f"{stored.record.alias}.prompts/get", {"name": name, **arguments}, context)
+
+
+async def on_resource(broker: Broker, context: Context, method: str, uri: object) -> Json:
+    """Read or subscribe. A URI that no source lists is offered only to a source that uses its scheme."""
+    if not isinstance(uri, str):
+        raise refuse(mcp.INVALID_PARAMS, "params.uri must be a string")
+    refused = refuse(mcp.NO_RESOURCE, f"Resource not found: {uri[:200]}", {"uri": uri})
+    for stored in _holders(broker, context, uri):
+        try:
+            return await broker.path.call(f"{stored.record.alias}.{method}", {"uri": uri}, context)
+        except Refusal as error:
+            refused = error
+    raise refused
+
+
+async def complete(broker: Broker, context: Context, params: Json) -> Json:
+    ref = mcp.member(params, "ref")
+    if ref.get("type") == "ref/prompt":
+        stored, name = _prompt(broker, context, ref.get("name"))
+        holders, ref = [stored], ref | {"name": name}
+    else:
+        holders = _holders(broker, context, str(ref.get("uri")))
+    if not holders or "completion/complete" not in holders[0].capabilities:
+        return {"completion": {"values": []}}
+    arguments = {key: params[key] for key in ("argument", "context") if params.get(key) is not None} | {"ref": ref}
+    return await broker.path.call(f"{holders[0].record.alias}.completion/complete", arguments, context)
+
+
+def _extras(stored: Stored, key: str) -> list[Json]:
+    return stored.listing.extras.get(key, []) if stored.has_extras else []
+
+
+def _prompt_name(stored: Stored, prompt: Json) -> str:
+    return mounted_name(stored.record.alias, prompt["name"]) if stored.record.prefixed else str(prompt["name"])
+
+
+def _prompt(broker: Broker, context: Context, name: object) -> tuple[Stored, str]:
+    for stored in broker.catalog.visible(context):
+        for prompt in _extras(stored, "prompts"):
+            if name in (_prompt_name(stored, prompt), f"{stored.record.alias}.{prompt['name']}"):
+                return stored, prompt["name"]
+    raise refuse(mcp.INVALID_PARAMS, f"Unknown prompt: {str(name)[:200]}")
+
+
+def _holders(broker: Broker, context: Context, uri: str) -> list[Stored]:
+    sources = broker.catalog.visible(context)
+
+    def known(stored: Stored) -> list[str]:
+        listed_uris = [item["uri"] for item in _extras(stored, "resources")]
+        return listed_uris + [item["uriTemplate"] for item in _extras(stored, "resourceTemplates")]
+
+    exact = [stored for stored in sources if uri in known(stored)]
+    templated = [
+        stored
+        for stored in sources
+        if any("{" in one and uri.startswith(one.partition("{")[0]) for one in known(stored))
+    ]
+    alike = [stored for stored in sources if any(one.startswith(uri.partition(":")[0] + ":") for one in known(stored))]
+    return exact or templated or alike

@@ -1,0 +1,110 @@
+"""Serving one host over standard input and output. Nothing but protocol goes to stdout."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+from pathlib import Path
+from typing import Any
+
+from sutler.app import App
+from sutler.core import mcp
+from sutler.core.data import Json, encode
+from sutler.core.errors import SutlerError
+from sutler.server.session import Session
+from sutler.system import jsonrpc
+from sutler.system.home import project_at
+from sutler.system.stdio import Stdio
+from sutler.system.tasks import run_loop, warn
+
+DRAIN_SECONDS = 3  # for requests that are open when the input ends
+
+
+def serve(config: Path | None = None) -> int:
+    try:
+        run_loop(_serve(config))
+    except SutlerError as error:
+        warn(f"{error.message} {error.next}")
+        return 1
+    except KeyboardInterrupt:
+        pass
+    return 0
+
+
+async def _serve(config: Path | None) -> None:
+    app = App()
+    try:
+        for problem in app.machine.settings.problems:
+            warn(problem)
+        await _Connection(app, config).run()
+    finally:
+        await app.close()
+
+
+class _Connection:
+    def __init__(self, app: App, config: Path | None) -> None:
+        self._app = app
+        self._lines = jsonrpc.Lines(self._on_value, self._on_junk)
+        self._stdio = Stdio(self._lines.feed)
+        host = f"stdio:{os.getpid()}-{os.urandom(3).hex()}"
+        self._session = Session(app, host, project_at(Path.cwd(), app.machine.home), self._send)
+        app.broker.catalog.config = ""
+        if config:
+            from sutler.server.configured import Configured
+
+            self._session.settled = Configured(app.broker, config.resolve()).settled
+
+    async def run(self) -> None:
+        signalled = asyncio.Event()
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            with contextlib.suppress(AttributeError, NotImplementedError):  # Windows
+                asyncio.get_running_loop().add_signal_handler(getattr(signal, name), signalled.set)
+        await self._stdio.open()
+        self._app.serve_in_background()
+        endings = [asyncio.ensure_future(signalled.wait()), asyncio.ensure_future(self._until_input_ends())]
+        try:
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for ending in endings:
+                ending.cancel()
+            await self._session.close()
+            await self._stdio.close()
+
+    async def _until_input_ends(self) -> None:
+        await self._stdio.ended.wait()
+        self._lines.finish()
+        await self._session.drain(DRAIN_SECONDS)
+
+    def _send(self, message: Json) -> None:
+        self._stdio.write(jsonrpc.line(message))
+
+    def _on_value(self, value: Any) -> None:
+        if isinstance(value, list) and value:
+            self._on_batch(value)
+        else:
+            self._session.receive(value)
+
+    def _on_batch(self, messages: list[Any]) -> None:
+        """Only revision 2025-03-26 has batches. Their answers go back as one."""
+        answers: list[Json] = []
+        expected = sum(not isinstance(one, dict) or ("id" in one and "method" in one) for one in messages)
+
+        def collect(message: Json) -> None:
+            if "method" in message:
+                self._send(message)
+                return
+            answers.append(message)
+            if len(answers) == expected:
+                self._stdio.write(encode(answers) + b"\n")
+
+        for message in messages:
+            self._session.receive(message, collect)
+
+    def _on_junk(self, text: bytes, reason: str) -> None:
+        """The id is looked for by hand, so that the host's call fails now and does not wait."""
+        found = re.match(
+            rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,\s*)*"id"\s*:\s*(\d{1,18}|"[\w-]{1,80}")', text
+        )
+        id = None if not found else int(found[1]) if found[1].isdigit() else found[1][1:-1].decode()
+        self._send(jsonrpc.refusal(id, {"code": mcp.PARSE_ERROR, "message": f"The line was skipped: {reason}"}))
