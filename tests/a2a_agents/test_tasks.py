@@ -126,6 +126,13 @@ async def test_a_broken_stream_is_finished_by_polling_and_the_message_is_sent_on
     assert (len(agent.executor.started), outage) == (1, [])
 
 
+async def test_an_agent_that_only_claims_to_stream_is_polled(agents, bridge):
+    agent = agents.new("0.3", streaming=False)
+    agent.serve_old_card(capabilities={"streaming": True})
+    await bridge.add(agent.url)
+    assert ((await bridge.say("book"))["state"], len(agent.executor.started)) == ("input-required", 1)
+
+
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 async def test_a_tenant_is_named_in_every_request(agents, bridge, binding):
     await bridge.add((agent := agents.new(binding=binding, streaming=False, tenant="acme")).url)

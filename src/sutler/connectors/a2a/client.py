@@ -63,7 +63,10 @@ class Client:
                 finally:
                     await response.aclose()
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            raise unreachable(error, self.interface.url) from error
+            failure = unreachable(error, self.interface.url)
+            if verb in ("send", "stream") and not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+                failure.next += " The message may have arrived, and would then be acted on twice if it is sent again."
+            raise failure from error
 
     async def _send(self, verb: Verb, params: Json) -> httpx2.Response:
         spelled = spell(self.interface, verb, params)

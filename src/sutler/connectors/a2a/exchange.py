@@ -19,6 +19,7 @@ POLL_FAILURES = 5  # in a row
 RESUME_SECONDS = 15  # how long a paused task may take to show that it has noticed the answer
 PATIENCE_USED = 0.8  # of a caller's time limit; a task that is still running is then handed back, not lost
 KEPT_UPDATES = 20
+CANNOT_STREAM = (-32601, -32004)  # from an agent whose card promises more than it does
 
 
 class Exchange:
@@ -83,7 +84,9 @@ class Exchange:
                     if self.task.id and self._is_settled():
                         return
         except SutlerError as error:
-            if not (self.answered.is_set() and self.task.id and error.code in ("unreachable", "timeout")):
+            if not self.answered.is_set() and error.details.get("error", {}).get("code") in CANNOT_STREAM:
+                self._take(await self._client.request("send", params))  # it was refused, so it has not run
+            elif not (self.answered.is_set() and self.task.id and error.code in ("unreachable", "timeout")):
                 raise
         if not self.answered.is_set():
             raise bad_reply("its stream was empty")

@@ -17,13 +17,13 @@ MAX_NATIVE_BYTES = 4 << 20
 MAX_INLINE_BYTES = 16 << 10  # of a text file, which is saved as well
 
 NEXT = {
-    "input-required": "The agent asks what is in `text`. Call {send} with `follow_up` and the answer as `message`.",
+    "input-required": "The agent's question is in `text`. Call {send} with this `task_id` and a `message`.",
     "auth-required": (
         "The agent needs a login or a credential; see `text`. Ask the owner to give it that way, and never put one in "
-        "a message. Then call {alias}.get_task with `follow_up`; if the task still waits, call {send} with it."
+        "a message. Then call {alias}.get_task with this `task_id`; if the task still waits, call {send} with it."
     ),
 }
-RUNNING = "It is still running. Call {alias}.get_task with `follow_up` to wait for it, or {alias}.cancel_task."
+RUNNING = "It is still running. Call {alias}.get_task with this `task_id` to wait for it, or {alias}.cancel_task."
 
 
 class Outcome:

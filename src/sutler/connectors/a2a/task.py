@@ -110,7 +110,7 @@ def _parts(holder: Json, nested: bool) -> list[Part]:
 def _part(part: Json, nested: bool) -> Part:
     if isinstance(part.get("text"), str):
         return string(part["text"])
-    if "data" in part:
+    if part.get("data") is not None:
         return Data(table(part["data"]).get("data", part["data"]) if nested else part["data"])
     file = table(part.get("file")) or part
     name = string(file.get("filename"), file.get("name"))
@@ -119,7 +119,7 @@ def _part(part: Json, nested: bool) -> Part:
         return File(name, media_type, url)
     encoded = next((file[key] for key in ("raw", "bytes", "fileWithBytes") if isinstance(file.get(key), str)), None)
     if encoded is None:
-        return Data(part)
+        return Data(None if "data" in part else part)
     content = from_base64(encoded)
     if nested and content and base64.b64encode(inner := from_base64(content.decode("latin-1")) or b"") == content:
         content = inner
