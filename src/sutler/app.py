@@ -1,18 +1,27 @@
 """The only wiring. Rooms are imported and made on first use, so that a start costs little."""
 
-from collections.abc import Callable
-from functools import cache
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, partial
 from importlib import import_module
 from os import environ
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sutler.broker.broker import Broker
 from sutler.broker.builtins import Builtins
+from sutler.core.data import Json
 from sutler.core.source import Connector
 from sutler.core.tools import Group
 from sutler.system.home import Home
 from sutler.system.machine import Machine
 from sutler.system.settings import load_settings
+
+if TYPE_CHECKING:
+    from sutler.events.events import Events
+    from sutler.models.models import Models
+    from sutler.skills.library import Library
+    from sutler.system.extensions import Extensions
+    from sutler.workshop.shelf import OwnerPrimitives
 
 CONNECTORS = {
     "a2a": "connectors.a2a.connector:A2aConnector",
@@ -23,6 +32,15 @@ CONNECTORS = {
     "ssh": "connectors.ssh:SshConnector",
     "url": "connectors.url:UrlConnector",
 }
+PRIMITIVES = ("fs", "http", "shell", "cos", "gitea", "notion")
+OWN_EVENTS = {"add", "update", "remove", "changed", "crash", "approve", "deny"}  # audit events that triggers may watch
+TRIGGERS_AFTER_SECONDS = 0.5  # the host's first requests go first
+
+
+def _landed(module: str) -> bool:  # TEMPORARY
+    import pathlib
+
+    return (pathlib.Path(__file__).parent / (module.replace(".", "/") + ".py")).exists()
 
 
 class App:
@@ -33,16 +51,50 @@ class App:
         self.machine = machine
         self.broker = Broker(
             machine,
-            Builtins(self._groups(), []),
+            Builtins(self._groups(), [self._owner_primitives, self._plugin_tools]),
             connector=cache(self._connector),
             guard=lambda: _load("guard.guard:Guard")(machine),
             discovery=lambda: _load("discovery.discovery:Discovery")(machine),
             listed_agents=lambda: _load("connectors.a2a.directory:listed_agents")(machine),
+            learned=lambda: (
+                _load("skills.learned:Learned")(machine, lambda: self.skills)
+                if _landed("skills.learned")
+                else _Nothing()
+            ),
+            problems=self._problems,
         )
+        machine.audit.listeners.append(self._on_audit)
+
+    @cached_property
+    def extensions(self) -> "Extensions":
+        from sutler.system.extensions import Extensions
+
+        return Extensions(self.machine.settings)
+
+    @cached_property
+    def models(self) -> "Models":
+        from sutler.models.models import Models
+
+        return Models(self.machine, self.extensions.providers if self.machine.settings.plugins else ())
+
+    @cached_property
+    def events(self) -> "Events":
+        from sutler.events.events import Events
+
+        adapters = self.extensions.triggers if self.machine.settings.plugins else {}
+        return Events(self.machine, self.broker.path, adapters)
+
+    @cached_property
+    def skills(self) -> "Library":
+        from sutler.skills.library import Library
+
+        return Library(self.machine, self.extensions.skill_folders if self.machine.settings.plugins else ())
 
     def serve_in_background(self) -> None:
         """Start what runs for as long as this process serves."""
         self.broker.tasks.start(self.broker.watch())
+        if _landed("events.events"):
+            self.broker.tasks.start(self._run_triggers())
 
     async def close(self) -> None:
         try:
@@ -50,15 +102,66 @@ class App:
         finally:
             await self.machine.close()
 
+    @cached_property
+    def _shelf(self) -> "OwnerPrimitives":
+        from sutler.workshop.shelf import OwnerPrimitives
+
+        return OwnerPrimitives(self.machine, self.broker.path)
+
+    def _owner_primitives(self) -> Iterable[tuple[str, Group]]:
+        return self._shelf.groups() if self.machine.home.primitives.is_dir() else ()
+
+    def _plugin_tools(self) -> Iterable[tuple[str, Group]]:
+        return self.extensions.groups() if self.machine.settings.plugins else ()
+
+    def _problems(self) -> list[str]:
+        """With what the owner wrote or enabled."""
+        primitives = self._shelf.problems if self.machine.home.primitives.is_dir() else ()
+        plugins = self.extensions.problems if self.machine.settings.plugins else ()
+        return [*self.machine.settings.problems, *self.broker.guard.problems, *primitives, *plugins]
+
+    async def _run_triggers(self) -> None:
+        await asyncio.sleep(TRIGGERS_AFTER_SECONDS)
+        await self.events.run()
+
+    def _on_audit(self, record: Json) -> None:
+        if record["event"] in OWN_EVENTS and _landed("events.events"):
+            self.events.notice(record)
+
     def _connector(self, kind: str) -> Connector:
         connector: Connector = _load(CONNECTORS[kind])(self.machine)
         return connector
 
     def _groups(self) -> dict[str, Callable[[], Group]]:
         machine = self.machine
-        return {
+
+        def primitive(alias: str) -> Group:
+            group: Group = _load(f"primitives.{alias}:group")(machine)
+            return group
+
+        groups = {
             "results": lambda: _load("broker.results:Results")(self.broker.handles, machine.settings.max_result_chars),
+            **{alias: partial(primitive, alias) for alias in PRIMITIVES},
+            "llm": lambda: _load("models.group:group")(self.models),
+            "written": lambda: _load("workshop.written:Written")(machine, self.broker.path),
+            "code": lambda: _load("workshop.scripts:group")(machine, self.broker.path),
+            "events": lambda: _load("events.group:group")(self.events),
+            "skills": lambda: _load("skills.group:group")(self.skills, self.broker.learned, self.broker.path),
         }
+        where = {
+            "results": "broker.results",
+            "llm": "models.group",
+            "written": "workshop.written",
+            "code": "workshop.scripts",
+            "events": "events.group",
+            "skills": "skills.group",
+        }
+        return {k: v for k, v in groups.items() if _landed(where.get(k, f"primitives.{k}"))}
+
+
+class _Nothing:  # TEMPORARY
+    def __getattr__(self, name):
+        return lambda *a: {} if name in ("worked", "guidance", "examples") else [] if name == "skills" else None
 
 
 def _load(place: str) -> Any:

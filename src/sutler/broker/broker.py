@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sutler.discovery.discovery import Discovery
     from sutler.guard.guard import Guard
     from sutler.guard.requests import Request
+    from sutler.skills.learned import Learned
 
 WATCH_SECONDS = 0.25
 
@@ -39,6 +40,8 @@ class Broker:
         guard: Callable[[], "Guard"],
         discovery: Callable[[], "Discovery"],
         listed_agents: Callable[[], Awaitable[list["Entry"]]],
+        learned: Callable[[], "Learned"],
+        problems: Callable[[], list[str]],
     ) -> None:
         self.machine = machine
         self.builtins = builtins
@@ -49,7 +52,8 @@ class Broker:
         self.handles = Handles(machine.home.root / "results")
         self.tasks = Tasks()
         self.unstarted: dict[str, str] = {}  # servers of an `mcpServers` file that failed verification, and why
-        self.problems: list[str] = []  # with files that the owner wrote, for `capability_list` to show
+        self.problems = [problems]  # each tells what is wrong with files that the owner wrote
+        self._make_learned = learned
         self._make_guard = guard
         self._make_discovery = discovery
 
@@ -60,6 +64,10 @@ class Broker:
     @cached_property
     def discovery(self) -> "Discovery":
         return self._make_discovery()
+
+    @cached_property
+    def learned(self) -> "Learned":
+        return self._make_learned()
 
     @cached_property
     def path(self) -> "CallPath":
@@ -104,6 +112,7 @@ class Broker:
 
     def host_gone(self, host: str) -> None:
         self.guard.host_gone(host)
+        self.learned.host_gone(host)
 
     async def watch(self) -> None:
         """For as long as this process serves: notice other processes' changes, and stop idle sources."""
@@ -120,5 +129,7 @@ class Broker:
     async def close(self) -> None:
         await self.tasks.close()
         await asyncio.gather(self.pool.close(), self.builtins.close())
+        if "learned" in vars(self):
+            self.learned.close()
         if "discovery" in vars(self):
             await self.discovery.close()

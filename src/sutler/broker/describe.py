@@ -22,6 +22,8 @@ async def describe(broker: Broker, context: Context, name: str, part: str | None
         return list_sources(broker, context, name) | about | {"evidence": broker.evidence.of(record)}
     if context.sees(name) and broker.builtins.groups(name):
         return list_sources(broker, context, name)
+    if skill := broker.learned.skill(name, context):
+        return {"status": "ok", **skill}
     if REGISTRY_NAME.fullmatch(wanted := name.removeprefix("registry:").removeprefix("remote:")):
         return await _entry(broker, context, name, wanted)
     return _capability(broker, context, resolve(broker, name, context), part)
@@ -37,6 +39,7 @@ def _capability(broker: Broker, context: Context, target: Target, part: str | No
     answer |= {shown: capability.definition[key] for key, shown in _FIELDS.items() if key in capability.definition}
     answer |= {"origin": summary(record.origin, 300), "version": record.version, "sandbox": record.sandbox}
     answer |= {"evidence": broker.evidence.of(record), "examples": []}
+    answer |= broker.learned.examples(record, capability, context)
     if isinstance(target.source, Group):
         if lacking := target.source.lacks():
             answer["needs"] = lacking

@@ -29,7 +29,7 @@ def _sources(broker: Broker, context: Context, start: int) -> Json:
         sources += ({"alias": name, **failed, "error": cause} for name, cause in broker.unstarted.items())
         groups = (_group_summary(alias, group, context) for alias, group in broker.builtins.visible(context))
         sources += (group for group in groups if group["total"])
-    problems = [*settings.problems, *broker.problems, *broker.guard.problems]
+    problems = [problem for told in broker.problems for problem in told()]
     answer = {"status": "ok", "project": context.project and str(context.project), "sources": sources, **more}
     return answer | ({"warnings": problems} if problems else {})
 

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from sutler.broker import bounding
@@ -23,15 +22,12 @@ if TYPE_CHECKING:
 # Many servers report a failure as ordinary text, so the opening of any result is read for one.
 _FAILED = re.compile(r"error|fail|denied|not found|no such|not exist|cannot|could not|unable|refused", re.IGNORECASE)
 
-Observer = Callable[[Target, Json, Context, str], None]  # also the arguments, and how the call ended
-
 
 class CallPath:
     """Implements core.context.Caller."""
 
     def __init__(self, broker: "Broker") -> None:
         self.validators = Validators()
-        self.observers: list[Observer] = []
         self._broker = broker
         self._machine = broker.machine
 
@@ -198,5 +194,5 @@ class CallPath:
             ms=round((time.perf_counter() - began) * 1000, 2),
         )
         if not isinstance(target, str):
-            for observer in self.observers:
-                observer(target, arguments, context, outcome.get("code") or outcome["status"])
+            ending = outcome.get("code") or outcome["status"]
+            self._broker.learned.observe(target.record, target.capability, arguments, context, ending)

@@ -26,5 +26,6 @@ def release(broker: Broker, record: SourceRecord) -> None:
     identity = record.identity
     if all(stored.record.identity != identity for stored in broker.catalog.sources.values()):
         broker.guard.revoke(record)
+        broker.learned.forget(record)
     spaces.discard(broker, record)
     broker.connector(record.kind).forget(record)

@@ -18,7 +18,7 @@ class Configured:
         servers, problems = read_servers(path)
         for problem in problems:
             warn(problem)
-        broker.problems += problems
+        broker.problems.append(lambda: problems)
         broker.catalog.config = str(path)
         self._broker = broker
         self._path = path

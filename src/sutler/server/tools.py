@@ -137,6 +137,7 @@ DEFINITIONS = [
     ),
 ]
 TOOLS = {tool["name"]: tool for tool in DEFINITIONS}
+PHASES = {"consider": "plan", "add": "execute"}  # whose skills come with a host's first such answer
 
 
 async def call_tool(broker: Broker, context: Context, tool: str, given: Json) -> Json:
@@ -158,6 +159,8 @@ async def call_tool(broker: Broker, context: Context, tool: str, given: Json) ->
         answer = import_module("sutler.broker.listing").list_sources(broker, context, **arguments)
     else:
         answer = await getattr(import_module(f"sutler.broker.{verb}"), verb)(broker, context, **arguments)
+    if verb in PHASES and answer.get("status") == "ok":
+        answer = answer | broker.learned.guidance(PHASES[verb], context)
     return json_result(broker.machine.secrets.redact(answer), error=answer.get("status") != "ok")
 
 

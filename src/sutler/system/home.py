@@ -28,6 +28,7 @@ class Home:
         self.logs = root / "logs"
         self.packages = root / "packages"
         self.tools = root / "tools"
+        self.primitives = root / "primitives"
         self.skills = root / "skills"
         self.locks = root / "locks"
         self.cache = root / "cache"  # can always be rebuilt
