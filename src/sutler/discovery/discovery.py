@@ -84,7 +84,7 @@ class Discovery:
         return entry_details(entry)
 
     async def entry(self, name: str, version: str | None = None, *, fresh: bool = False) -> Entry:
-        """The registry is asked unless the mirror is fresh. Raises `not_found`, `deleted` or `could_not_look`."""
+        """The registry is asked unless the mirror is fresh. Raises `not_found` or `could_not_look`."""
         version = None if version in ("", "latest") else version and storable(version)
         entry = self.known(name, version)
         if self.keeper.registry and self._is_listed(name) and (fresh or not entry or not self.keeper.fresh):
@@ -97,10 +97,6 @@ class Discovery:
             entry = self.known(name, version)
         if not entry:
             raise self._absent(name, version)
-        if entry.status == "deleted":
-            why = f" ({summary(entry.status_message, 300)})" if entry.status_message else ""
-            message = f"{entry.name} {entry.version} was deleted from the registry{why}."
-            raise SutlerError("deleted", message, "That can mean malware or spam. Search for another server.")
         return entry
 
     async def search(

@@ -13,8 +13,9 @@ LOT = "(starter)"
 
 class Starter(msgspec.Struct, frozen=True):
     entry: Entry
-    files: str = ""  # "read" or "write": what it must be able to do in the project
+    files: str = ""  # "read" or "write": the most that it does in the project
     network: bool = False  # whether it needs the public internet
+    endpoint: str = ""  # where the service that it talks to usually listens
 
 
 @functools.cache
