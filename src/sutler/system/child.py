@@ -34,11 +34,13 @@ class Child:
     def __init__(self, tree: "Tree", log: StderrLog, cell: "Cell | None", port: int | None) -> None:
         self.pid = tree.process.pid
         self.port = port  # where Sutler reaches `launch.listens` on 127.0.0.1
-        self._tree = tree
+        self.tree = tree
         self._log = log
+        self._noise = log.sibling()
         self._cell = cell
         self._stdin: asyncio.WriteTransport | None = None
         self._outputs: list[tuple[asyncio.ReadTransport, _Reader]] = []
+        self.started = asyncio.Event()  # nothing is released while it is still being connected
         self._stopping: asyncio.Task[None] | None = None
         loop = asyncio.get_running_loop()
         self._exited: asyncio.Future[int] = loop.create_future()
@@ -46,7 +48,7 @@ class Child:
         threading.Thread(target=self._await_exit, args=(loop,), name=f"wait-{self.pid}", daemon=True).start()
 
     async def connect(self, on_output: Callable[[bytes], None], on_error: Callable[[bytes], None]) -> None:
-        loop, process = asyncio.get_running_loop(), self._tree.process
+        loop, process = asyncio.get_running_loop(), self.tree.process
         self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
         self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_error), process.stderr))
         self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_output), process.stdout))
@@ -67,13 +69,19 @@ class Child:
 
     async def stop(self) -> None:
         """Closes stdin, then sends SIGTERM, then SIGKILL. It carries on if the caller is cancelled."""
-        if self._stopping is None:
+        if self._stopping is None and not self.ended.done():
             self._stopping = asyncio.create_task(self._escalate())
         await self.wait()
 
-    def kill(self) -> None:
+    def kill(self, why: str = "") -> None:
         if not self.ended.done():
-            self._tree.kill()
+            if why:
+                self._log.feed(f"\nsutler: {why}\n".encode())
+            self.tree.kill()
+
+    def log(self, data: bytes) -> None:
+        """Adds whole lines to its log, but not to the tail of its stderr."""
+        self._noise.feed(data if data.endswith(b"\n") else data + b"\n")
 
     def stderr_tail(self) -> str:
         return self._log.tail()
@@ -82,46 +90,49 @@ class Child:
         """The further access that would explain this failure."""
         return self._cell.lacked(failure) if self._cell else None
 
+    def outdated(self) -> bool:
+        """Whether its granted folders changed in a way that only a fresh start takes in, such as a new `.env`."""
+        return self._cell is not None and self._cell.outdated()
+
     async def _escalate(self) -> None:
         self.close_input()
         if not (await asyncio.wait([self._exited], timeout=EOF_SECONDS))[0]:
-            self._tree.terminate(spare_leader=bool(self._cell and self._cell.has_keeper))
+            self.tree.terminate(spare_leader=bool(self._cell and self._cell.has_keeper))
             if not (await asyncio.wait([self._exited], timeout=TERM_SECONDS))[0]:
                 self.kill()
 
     def _await_exit(self, loop: asyncio.AbstractEventLoop) -> None:
-        code = self._tree.process.wait()
+        code = self.tree.process.wait()
         with contextlib.suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(lambda: self._exited.done() or self._exited.set_result(code))
 
     async def _see_out(self) -> int:
         try:
             code = await self._exited
+            await self.started.wait()
             for _ in range(KILL_ROUNDS):
-                if not self._tree.kill():
+                if not self.tree.kill():
                     break
                 await asyncio.sleep(KILL_PAUSE_SECONDS)
             await self._drain()
             return code
         except asyncio.CancelledError:
-            self._tree.kill()
+            self.tree.kill()
             raise
         finally:
             self._release()
 
     async def _drain(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                while len(self._outputs) < 2:  # it left before `connect` was done
-                    await asyncio.sleep(0.001)
-                await asyncio.wait([reader.closed for _, reader in self._outputs])
+        if self._outputs:
+            await asyncio.wait([reader.closed for _, reader in self._outputs], timeout=DRAIN_SECONDS)
 
     def _release(self) -> None:
         if self._stdin is not None and (self._stdin.get_write_buffer_size() or not self._stdin.is_closing()):
             self._stdin.abort()
         for transport, _ in self._outputs:
             transport.close()
+        self._noise.close()
         self._log.close()
-        self._tree.release()
+        self.tree.release()
         if self._cell:
             self._cell.close()

@@ -22,6 +22,10 @@ class StderrLog:
         self._tail = ""
         self._timer: asyncio.TimerHandle | None = None
 
+    def sibling(self) -> "StderrLog":
+        """For another stream into the same file."""
+        return StderrLog(self._path, self._redact)
+
     def feed(self, data: bytes) -> None:
         self._pending += data
         if (excess := len(self._pending) - BURST_BYTES) > 0:

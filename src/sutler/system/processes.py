@@ -26,6 +26,8 @@ else:
     from sutler.system.reaper import Reaper
 
 if TYPE_CHECKING:
+    from sutler.system.sandbox.bounds import Bounds
+    from sutler.system.sandbox.builder import Builder
     from sutler.system.sandbox.cell import Cell
 
 __all__ = ["Backend", "Child", "Processes"]
@@ -48,7 +50,23 @@ class Processes:
 
     @cached_property
     def _backend(self) -> Backend:
-        return Backend("none", why="No back end passed the self-test.")
+        from sutler.system.sandbox.selftest import choose
+
+        return choose(self._home, self._settings.sandbox, lambda: self._builder)
+
+    @cached_property
+    def _builder(self) -> "Builder":
+        from sutler.system.sandbox.builder import Builder
+
+        builder = Builder(self._home, self._settings, self._audit.record)
+        self._reaper.remove_at_exit(builder.scratch)
+        return builder
+
+    @cached_property
+    def _bounds(self) -> "Bounds":
+        from sutler.system.sandbox.bounds import Bounds
+
+        return Bounds(self._settings)
 
     async def spawn(self, launch: Launch, on_output: OnData) -> Child:
         """Raises StartFailure, naming the cause."""
@@ -91,7 +109,7 @@ class Processes:
         cell = await self._confine(launch, argv, env) if launch.confinement else None
         try:
             if cell:
-                tree = self._reaper.start(cell.argv, env=cell.env, cwd=cell.cwd, pass_fds=cell.descriptors)
+                tree = self._reaper.start(cell.argv, env=cell.env, cwd="/", pass_fds=cell.descriptors)
             else:
                 tree = self._reaper.start(argv, env=env, cwd=launch.cwd)
         except (OSError, ValueError) as error:
@@ -111,14 +129,30 @@ class Processes:
         try:
             await child.connect(on_output, log_and_keep)
             if cell:
-                child.port = await cell.open(child)
+                child.port = await cell.enter()
+                self._bounds.watch(child)
+            return child
+        except OSError as error:
+            cause = str(error) or "it timed out"
+            child.kill()
         except BaseException:
             child.kill()
             raise
-        return child
+        finally:
+            child.started.set()
+        code, stderr = await child.wait(), child.stderr_tail()
+        cause = stderr.strip().rpartition("\n")[2] or cause
+        raise StartFailure(
+            f"The sandbox for {launch.alias} could not be set up: {cause}", stderr=stderr, exit_code=code
+        )
 
     async def _confine(self, launch: Launch, argv: list[str], env: dict[str, str]) -> "Cell":
-        raise StartFailure(f"{launch.alias} must run in a sandbox, and there is none. {self.backend().why}")
+        if (backend := self.backend()).name == "none":
+            raise StartFailure(f"{launch.alias} must run in a sandbox, and there is none. {backend.why}")
+        try:
+            return await asyncio.to_thread(self._builder.build, backend, launch, argv, env)
+        except (OSError, ValueError) as error:
+            raise StartFailure(f"The sandbox for {launch.alias} could not be set up: {error}") from error
 
 
 def _program(launch: Launch, path: str) -> Path:

@@ -46,7 +46,7 @@ if [ -n "$groups$found" ]; then
     [ -r /proc/self/limits ] && found=
     for round in 1 2 3 4 5; do found="$found $(members)"; send KILL; found= groups=; done
 fi
-for folder; do rmdir "$folder"/*/ "$folder" || rm -rf "$folder"; done
+for folder; do rm -rf "$folder" || { chmod -R u+rwx "$folder"; rm -rf "$folder"; }; done
 """
 
 
@@ -55,14 +55,14 @@ class Tree:
 
     def __init__(self, process: "subprocess.Popen[bytes]", mark: int, reaper: "Reaper") -> None:
         self.process = process
-        self._mark = mark
+        self.mark = mark
         self._reaper = reaper
         self._seen: set[int] = set()
 
     def members(self) -> set[int]:
         """The live ones."""
         if sys.platform == "linux":
-            return {pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if self._bears_mark(pid)}
+            return census([self])[0]
         self._seen = _descendants(self.process.pid, self._seen)
         return self._seen
 
@@ -89,15 +89,22 @@ class Tree:
         _send({-self.process.pid, *strays}, number)
         return bool(members)
 
-    def _bears_mark(self, pid: int) -> bool:
-        assert sys.platform == "linux"
+
+def census(trees: Sequence[Tree]) -> list[set[int]]:
+    """The live members of each."""
+    if sys.platform != "linux":
+        return [tree.members() for tree in trees]
+    found: dict[int, set[int]] = {tree.mark: set() for tree in trees}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         try:
-            if resource.prlimit(pid, RLIMIT_LOCKS)[0] != self._mark or pid == os.getpid():
-                return False
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                return file.read().rpartition(b") ")[2][:1] not in b"ZX"
+            if (mark := resource.prlimit(pid, RLIMIT_LOCKS)[0]) in found and pid != os.getpid():
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    fields = file.read().rpartition(b") ")[2].split()
+                if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):  # a dead leader may have live threads
+                    found[mark].add(pid)
         except OSError:
-            return False
+            continue
+    return [found[tree.mark] for tree in trees]
 
 
 class Reaper:

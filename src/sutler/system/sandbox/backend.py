@@ -4,14 +4,19 @@ from typing import Literal
 
 import msgspec
 
-from sutler.core.access import Access
+from sutler.core.access import Access, split_endpoint
+from sutler.system.addresses import is_localhost
 
 Name = Literal["bubblewrap", "landlock", "seatbelt", "none"]
+
+PORT_RULES_ABI = 4  # Linux 6.7
 
 
 class Backend(msgspec.Struct, frozen=True):
     name: Name
     why: str = ""  # how it was chosen
+    abi: int = 0  # of the kernel's Landlock
+    program: str = ""  # bubblewrap's
 
     @property
     def weaker(self) -> bool:
@@ -19,6 +24,27 @@ class Backend(msgspec.Struct, frozen=True):
 
     def gaps(self, access: Access) -> list[str]:
         """A sentence for each promise about this access that it cannot keep. The guard then asks the owner."""
-        if self.name == "none" and access.sandbox:
+        if not access.sandbox or self.name == "bubblewrap":
+            return []
+        if self.name == "none":
             return [f"There is no working sandbox, so it would run with all the owner's rights. {self.why}".strip()]
-        return []
+        if self.name == "seatbelt":
+            remote = [
+                port for host, port in filter(None, map(split_endpoint, access.network)) if not is_localhost(host)
+            ]
+            return [f"Seatbelt can name no host but this one, so it could reach any on port {port}." for port in remote]
+        gaps = []
+        if access.write:
+            gaps.append(
+                "Landlock alone cannot protect part of a writable folder: it could change git hooks and host settings "
+                "there, overwrite hidden files, and change the permissions of the owner's files anywhere."
+            )
+        if access.network and self.abi < PORT_RULES_ABI:
+            gaps.append("This kernel's Landlock cannot limit TCP, so it could reach any address, private ones too.")
+        elif access.endpoints:
+            gaps.append("Landlock alone limits ports, not hosts: it could reach any host on a granted port, unlogged.")
+        elif access.network and "*" not in access.network:
+            gaps.append(
+                "Landlock alone limits ports, not hosts: it could reach other hosts on the proxy's port number."
+            )
+        return gaps

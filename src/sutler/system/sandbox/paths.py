@@ -34,6 +34,7 @@ PROTECTED = (
     r"\.config/(git|fish|autostart|systemd|opencode)",
     r"library/launchagents",
 )
+UNSEARCHED = ("node_modules", "site-packages", "__pycache__")  # published code, whose certificates must stay readable
 
 HIDDEN_NAME = re.compile(f"(?:{'|'.join(HIDDEN)})(?:/|$)", re.IGNORECASE | re.DOTALL)
 PROTECTED_NAME = re.compile(f"(?:{'|'.join(PROTECTED)})(?:/|$)", re.IGNORECASE | re.DOTALL)

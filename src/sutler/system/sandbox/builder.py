@@ -1,0 +1,154 @@
+"""Turns a launch into a cell, for whichever back end is in force."""
+
+import contextlib
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from sutler.core.access import split_endpoint
+from sutler.system.home import Home
+from sutler.system.launch import Launch
+from sutler.system.programs import find_program
+from sutler.system.sandbox import bubblewrap, landlock, places, seatbelt
+from sutler.system.sandbox.backend import Backend
+from sutler.system.sandbox.cell import Cell
+from sutler.system.sandbox.plan import Plan, Wish
+from sutler.system.sandbox.runtimes import behind_shim, runtime_of
+from sutler.system.sandbox.survey import Surveyor
+from sutler.system.sandbox.view import View, apply_rules, make_view
+from sutler.system.settings import Settings
+
+INSIDE = Path(__file__).resolve().with_name("inside")
+FIRST_PROXY_PORT = 61080  # above the ports that Linux hands out
+THREADS_A_PROCESS = 8  # the kernel's limit counts threads
+GIT_SECONDS = 5
+
+
+class Builder:
+    """`build` reads many folders, so it is called in a thread."""
+
+    def __init__(self, home: Home, settings: Settings, record: Callable[..., None]) -> None:
+        self._home = home
+        self._settings = settings
+        self._record = record
+        self._surveyor = Surveyor()
+        self.python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        self.scratch = os.path.realpath(tempfile.mkdtemp(prefix="sutler-"))  # short, since sockets are made in it
+
+    def build(self, backend: Backend, launch: Launch, argv: list[str], env: dict[str, str]) -> Cell:
+        assert launch.confinement
+        os.makedirs(self.scratch, mode=0o700, exist_ok=True)  # a cleaner of old temporary files may have been by
+        scratch = tempfile.mkdtemp(prefix="", dir=self.scratch)
+        with contextlib.ExitStack() as undo:
+            undo.callback(shutil.rmtree, scratch, True)
+            os.mkdir(temporary := f"{scratch}/tmp")
+            cwd = os.path.realpath(launch.cwd or launch.confinement.home)
+            argv = [behind_shim(argv[0], cwd, env["PATH"]), *argv[1:]]
+            runtime, first = runtime_of(argv[0], cwd, env["PATH"])
+            browsers = dict(places.browsers())
+            common, usual = self._common
+            needed = [*common, *runtime, *browsers, *places.certificates(env)]
+            view = make_view(launch.confinement, needed, temporary, self._home)
+            apply_rules(view, self._surveyor, runtime)
+
+            access, listener, port = launch.confinement.access, None, None
+            if backend.name == "bubblewrap":
+                taken = {launch.listens, *(pair[1] for pair in map(split_endpoint, access.network) if pair)}
+                port = next(port for port in range(FIRST_PROXY_PORT, 1 << 16) if port not in taken)
+            elif access.network or backend.name == "seatbelt":
+                listener = undo.enter_context(socket.create_server(("127.0.0.1", 0)))
+                port = listener.getsockname()[1]
+            given: dict[str, Any] = {"listens": launch.listens, "builds": bool(launch.confinement.build)}
+            wish = Wish(view=view, access=access, scratch=scratch, proxy=port, abi=backend.abi, **given)
+            plan = _plan(backend, wish)
+
+            path = _path([*first, *env["PATH"].split(os.pathsep)], usual, view)
+            user_base = {"PYTHONUSERBASE": base} if places.within(argv[0], base := f"{Path.home()}/.local") else {}
+            orders = {
+                "argv": argv,
+                "env": user_base | _variables(env, wish, plan) | {"PATH": path},
+                "cwd": cwd if view.shows(cwd) and os.path.isdir(cwd) else view.home,
+                "limits": self._limits(),
+                "landlock": plan.landlock,
+                "seccomp": plan.seccomp,
+                "ports": plan.ports,
+                "routed": bool(plan.ports and access.network),
+                "usher": launch.listens if plan.ports else None,
+                "links": {f"{view.home}/{place}": build for build, place in browsers.items()},
+                "files": {f"{view.home}/.gitconfig": self._git_identity} if access.write else {},
+            }
+            launcher = [self.python, "-I", "-S", "-B", str(INSIDE / "enter.py")]
+            record = partial(self._record, alias=launch.alias)
+            cell = Cell(wish, plan, launcher, orders, listener, os.path.realpath(self._home.root), record)
+            undo.pop_all()
+            return cell
+
+    @cached_property
+    def _common(self) -> tuple[list[str], dict[str, str]]:
+        """What every program sees, and the folder that stands in for each folder of shims on PATH."""
+        path, home = os.environ.get("PATH", ""), str(Path.home())
+        shown, usual = [*places.system_paths(), str(INSIDE), *runtime_of(self.python, home, path)[0]], {}
+        for found in filter(None, map(find_program, ("node", "python3"))):
+            program = behind_shim(str(found), home, path)
+            usual[str(found.parent)] = os.path.dirname(program)
+            shown += runtime_of(program, home, path)[0]
+        return shown, usual
+
+    @cached_property
+    def _git_identity(self) -> str:
+        """The owner's name and address, so that a commit is theirs. Nothing else of their settings is copied."""
+        lines = ["[user]"]
+        for key in ("name", "email") if (git := find_program("git")) else ():
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                argv = [str(git), "config", "--global", "--includes", f"user.{key}"]
+                done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", timeout=GIT_SECONDS)
+                if value := os.fsdecode(done.stdout).strip().replace("\\", "\\\\").replace('"', '\\"'):
+                    lines.append(f'\t{key} = "{value}"')
+        return "\n".join(lines) + "\n"
+
+    def _limits(self) -> list[tuple[int, int]]:
+        """The kernel's part of the bounds. Address space is left alone: Node, Chromium and the JVM reserve far more."""
+        limits, settings = [(resource.RLIMIT_CORE, 0)], self._settings
+        if sys.platform == "linux" and settings.sandbox_memory_mb:
+            limits.append((resource.RLIMIT_DATA, settings.sandbox_memory_mb << 20))
+        if sys.platform == "linux" and settings.sandbox_processes:
+            others = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])  # the owner's may count too
+            limits.append((resource.RLIMIT_NPROC, 2 * others + settings.sandbox_processes * THREADS_A_PROCESS))
+        return limits
+
+
+def _plan(backend: Backend, wish: Wish) -> Plan:
+    if backend.name == "bubblewrap":
+        return bubblewrap.plan(wish, backend.program)
+    return landlock.plan(wish) if backend.name == "landlock" else seatbelt.plan(wish)
+
+
+def _path(entries: list[str], usual: dict[str, str], view: View) -> str:
+    """Only folders that it can use: under Landlock the others can be seen, and a shim there would be tried and fail."""
+    shown = {os.path.dirname(path) for path in (*view.readable, *view.links)}
+    entries = [usual.get(entry, entry) for entry in entries if entry]
+    kept = (entry for entry in entries if (real := os.path.realpath(entry)) in shown or view.shows(real))
+    return os.pathsep.join(dict.fromkeys(kept))
+
+
+def _variables(env: dict[str, str], wish: Wish, plan: Plan) -> dict[str, str]:
+    ours = {"HOME": wish.view.home, "TMPDIR": plan.temporary}
+    java = f'-Djava.io.tmpdir="{plan.temporary}" -Duser.home="{wish.view.home}" -XX:-UsePerfData'
+    if wish.proxy:
+        for name in ("http_proxy", "https_proxy", "no_proxy"):
+            direct = "localhost,127.0.0.1,::1" if plan.ports else ""  # in a namespace, loopback is its own
+            ours[name] = ours[name.upper()] = direct if name == "no_proxy" else f"http://127.0.0.1:{wish.proxy}"
+        preload = str(INSIDE / "tunnel.cjs").replace("\\", "\\\\").replace('"', '\\"')
+        ours["NODE_OPTIONS"] = f'--require "{preload}" {env.get("NODE_OPTIONS", "")}'.strip()
+        ours["SUTLER_PROXY_PORT"] = str(wish.proxy)
+        java += "".join(f" -D{each}.proxyHost=127.0.0.1 -D{each}.proxyPort={wish.proxy}" for each in ("http", "https"))
+    ours["JAVA_TOOL_OPTIONS"] = f"{java} {env.get('JAVA_TOOL_OPTIONS', '')}".strip()
+    return {"LANG": "C.UTF-8" if sys.platform == "linux" else "en_US.UTF-8"} | env | ours

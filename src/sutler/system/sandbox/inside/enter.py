@@ -1,0 +1,186 @@
+"""The first program in a sandbox: it gives up its rights as the plan says, then becomes the confined program.
+
+It runs as `python -I -S enter.py DESCRIPTOR` and imports little, since its start is part of every server's. The plan
+comes over the descriptor, so the program's variables reach nothing that runs before the confinement is complete.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import marshal
+import os
+import resource
+import struct
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+NEW_USER, NEW_NET = 0x10000000, 0x40000000
+NO_NEW_PRIVS, SET_SECCOMP, DROP_BOUND = 38, 22, 24
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+FILE_RIGHTS = 0b1_1100_0000_0000_0111  # the others apply only to folders
+
+if sys.platform == "linux":
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *arguments: "int | bytes") -> int:
+    result: int = getattr(libc, name)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def write(path: str, text: str) -> None:
+    with open(path, "wb") as file:
+        file.write(os.fsencode(text))
+
+
+def own_network() -> None:
+    """A network namespace in which every address is local and every port can be bound."""
+    uid, gid = os.getuid(), os.getgid()
+    if uid:  # root was left the right to do this in bubblewrap's namespace
+        call("unshare", NEW_USER | NEW_NET)
+        write("/proc/self/setgroups", "deny")
+        write("/proc/self/uid_map", f"{uid} {uid} 1")
+        write("/proc/self/gid_map", f"{gid} {gid} 1")
+    link = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_RAW)
+
+    def request(kind: int, flags: int, body: bytes) -> int:
+        link.send(struct.pack("IHHII", 16 + len(body), kind, flags, 0, 0) + body)
+        return -int(struct.unpack_from("i", link.recv(4096), 16)[0])
+
+    if code := request(16, 0x5, struct.pack("BBHiII", 0, 0, 0, 1, 1, 1)):  # ip link set lo up
+        raise OSError(code, os.strerror(code))
+    for family in (_socket.AF_INET, _socket.AF_INET6):  # ip route add local default dev lo
+        request(24, 0x405, struct.pack("8BIHHI", family, 0, 0, 0, 255, 3, 254, 2, 0, 8, 4, 1))
+    link.close()
+
+
+def can_own_network() -> bool:
+    """Tried in a copy of this process, since some systems allow the namespace and then nothing in it."""
+    if not (pid := os.fork()):
+        try:
+            own_network()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def listen(port: int, kind: int) -> "_socket.socket | None":
+    choices = [(_socket.AF_INET6, "::"), (_socket.AF_INET, "0.0.0.0")]
+    for family, address in choices if kind == _socket.SOCK_STREAM else [(_socket.AF_INET, "127.0.0.1")]:
+        try:
+            listener = _socket.socket(family, kind)
+            listener.bind((address.encode(), port))
+            if kind == _socket.SOCK_STREAM:
+                listener.listen(128)
+            return listener
+        except OSError:
+            continue
+    return None
+
+
+def send(control: _socket.socket, sockets: "list[_socket.socket]") -> None:
+    descriptors = struct.pack(f"{len(sockets)}i", *(each.fileno() for each in sockets))
+    control.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)] if sockets else [])
+    for each in sockets:
+        each.close()
+
+
+def apply_landlock(handled: "tuple[int, int, int]", paths: "list[Any]", ports: "list[Any]") -> None:
+    ruleset = call("syscall", CREATE_RULESET, struct.pack("QQQ", *handled), 24, 0)
+    for path, rights in paths:
+        try:
+            descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        kind = os.fstat(descriptor).st_mode >> 12
+        if (rights := rights & handled[0] & (-1 if kind == 0o04 else FILE_RIGHTS)) and kind != 0o12:  # never a link
+            call("syscall", ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
+        os.close(descriptor)
+    for port, rights in ports:
+        call("syscall", ADD_RULE, ruleset, 2, struct.pack("QQ", rights, port), 0)
+    call("syscall", RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def give_up_rights(plan: "dict[str, Any]") -> None:
+    for limit, value in plan["limits"]:
+        hard = resource.getrlimit(limit)[1]
+        resource.setrlimit(limit, (value if hard < 0 else min(value, hard),) * 2)
+    if sys.platform != "linux":
+        return
+    call("prctl", NO_NEW_PRIVS, 1, 0, 0, 0)
+    for capability in range(64):
+        if libc.prctl(DROP_BOUND, ctypes.c_long(capability), 0, 0, 0):
+            break
+    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+    if plan["landlock"]:
+        apply_landlock(*plan["landlock"])
+    if program := plan["seccomp"]:
+        address = ctypes.cast(program, ctypes.c_void_p).value
+        call("prctl", SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, address), 0, 0)
+
+
+def furnish(links: "dict[str, str]", files: "dict[str, str]") -> None:
+    """Done from inside, where a link that the program left in its home leads nowhere that it cannot go itself."""
+    for path in (*links, *files):
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.symlink(links[path], path) if path in links else write(path, files[path])
+        except OSError:
+            continue
+
+
+def usher(control: _socket.socket, port: int) -> None:
+    """Stays behind, to hand Sutler a connection to the program's port for each byte that it sends."""
+    os.closerange(0, 3)
+    while control.recv(1):
+        connected = []
+        for family, address in ((_socket.AF_INET, b"127.0.0.1"), (_socket.AF_INET6, b"::1")):
+            try:
+                connection = _socket.socket(family)
+                connection.connect((address, port))
+            except OSError:
+                continue
+            connected.append(connection)
+            break
+        send(control, connected)
+
+
+def main() -> None:
+    control = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(control.fileno(), False)
+    size = int.from_bytes(control.recv(4, _socket.MSG_WAITALL))
+    plan = marshal.loads(control.recv(size, _socket.MSG_WAITALL))
+    listeners = []
+    if plan["routed"] and can_own_network():
+        own_network()
+        listeners.append(listen(53, _socket.SOCK_DGRAM))
+    listeners += [listen(port, _socket.SOCK_STREAM) for port in plan["ports"]]
+    give_up_rights(plan)
+    furnish(plan["links"], plan["files"])
+    os.chdir(plan["cwd"])
+    send(control, [listener for listener in listeners if listener])
+    if plan["usher"] and not os.fork():
+        try:
+            usher(control, plan["usher"])
+        finally:
+            os._exit(0)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them, and that would be inherited
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.execve(plan["argv"][0], plan["argv"], plan["env"])
+    except (OSError, ValueError) as error:
+        cause = "the interpreter that it names was not found" if isinstance(error, FileNotFoundError) else error
+        os.write(2, os.fsencode(f"sutler: {plan['argv'][0]} could not be started in the sandbox: {cause}\n"))
+        os._exit(127)
+
+
+if __name__ == "__main__":
+    main()

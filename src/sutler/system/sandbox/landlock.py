@@ -1,0 +1,83 @@
+"""Landlock, alone or inside bubblewrap. It can only allow, so a folder that holds a secret is allowed item by item."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from sutler.core.access import split_endpoint
+from sutler.core.errors import StartFailure
+from sutler.system.addresses import is_localhost, literal
+from sutler.system.sandbox import seccomp
+from sutler.system.sandbox.places import within
+from sutler.system.sandbox.plan import Plan, Ruleset, Wish
+
+EXECUTE, WRITE_FILE, READ_FILE, LIST = 1, 2, 4, 8
+MAKE_DEVICES, REFER, TRUNCATE, IOCTL, FOREIGN_SOCKETS = 1 << 6 | 1 << 11, 1 << 13, 1 << 14, 1 << 15, 1 << 16
+READ = EXECUTE | READ_FILE
+WRITE = 0x1FF0 & ~MAKE_DEVICES | WRITE_FILE | REFER | TRUNCATE
+BIND, CONNECT = 1, 2
+SCOPES = 0b11  # abstract sockets and signals
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+NAME_SERVICE = ("/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf", "/etc/gai.conf")
+
+
+def kernel_abi() -> int:
+    """0 where there is no Landlock."""
+    import ctypes
+
+    return max(0, int(ctypes.CDLL(None).syscall(444, None, ctypes.c_long(0), ctypes.c_long(1))))
+
+
+def inside_namespaces(abi: int) -> Ruleset | None:
+    """Mounts decide what is seen. This forbids changing them, and reaching the sockets of programs outside."""
+    everything = READ | LIST | WRITE | IOCTL
+    return ((_file_rights(abi), 0, SCOPES if abi >= 6 else 0), [("/", everything)], []) if abi >= 2 else None
+
+
+def plan(wish: Wish) -> Plan:
+    view, access, abi = wish.view, wish.access, wish.abi
+    if wish.listens and abi < 4 and not access.network:
+        raise StartFailure("This kernel's Landlock cannot open one port alone. Install bubblewrap, or grant network.")
+    itemised: set[str] = set()
+    paths = [(device, READ_FILE | WRITE_FILE | TRUNCATE) for device in DEVICES]
+    paths += [("/proc", READ_FILE | LIST), *((os.path.realpath(path), READ_FILE) for path in NAME_SERVICE)]
+    for root in (*view.readable, *view.writable, view.temporary):
+        paths.append((root, LIST))
+        paths += [(path, READ) for path in _around(root, [*view.hidden, *view.sealed], itemised)]
+    for root in (*view.writable, view.temporary):
+        paths += [(path, WRITE) for path in _around(root, view.sealed, itemised)]
+    endpoints = list(filter(None, map(split_endpoint, access.network)))
+    ports = [(port, CONNECT) for port in (wish.proxy, *(port for _, port in endpoints)) if port]
+    ports += [(wish.listens, BIND)] if wish.listens else []
+    handled = _file_rights(abi), BIND | CONNECT if abi >= 4 else 0, SCOPES if abi >= 6 else 0
+    calls = seccomp.for_landlock(
+        abi,
+        tcp=bool(ports),
+        udp=any(needs_lookup(host) for host, _ in endpoints),
+        listens=bool(wish.listens),
+        chmod=wish.builds or bool(access.write),
+    )
+    ruleset = handled, paths, ports if abi >= 4 else []
+    return Plan(temporary=view.temporary, landlock=ruleset, seccomp=calls, itemised=itemised)
+
+
+def needs_lookup(host: str) -> bool:
+    return not is_localhost(host) and literal(host) is None
+
+
+def _file_rights(abi: int) -> int:
+    later = ((2, REFER), (3, TRUNCATE), (5, IOCTL), (9, FOREIGN_SOCKETS))
+    return 0x1FFF | sum(right for since, right in later if abi >= since)
+
+
+def _around(root: str, holes: list[str], itemised: set[str]) -> Iterator[str]:
+    """The fewest paths that cover `root` but none of the holes in it."""
+    inner = {hole for hole in holes if within(hole, root) and hole != root}
+    above = {str(parent) for hole in inner for parent in Path(hole).parents if within(str(parent), root)}
+    itemised |= above
+    if not above:
+        yield root
+    for folder in above:
+        if not any(within(folder, hole) for hole in inner):
+            paths = (os.path.join(folder, name) for name in os.listdir(folder))
+            yield from (path for path in paths if path not in inner and path not in above)
