@@ -66,6 +66,13 @@ class Pool:
     def get(self, stored: Stored, project: Path | None) -> Instance:
         """Has no effect until it is started."""
         key = _key(stored.record, project)
+        if (
+            (instance := self._instances.get(key))
+            and instance.ready
+            and not instance.busy
+            and instance.source.outdated()
+        ):
+            self._retire(instance)
         if (instance := self._instances.get(key)) is None:
             instance = self._instances[key] = self.trial(stored.record.within(project))
             instance.key, instance.generation = key, stored.generation

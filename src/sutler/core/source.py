@@ -144,6 +144,10 @@ class Source(ABC):
     async def call(self, capability: Capability, arguments: Json, context: Context) -> Json:
         """An MCP tool result. Cancelling the task cancels the call, and a call that may have run is never repeated."""
 
+    def outdated(self) -> bool:
+        """Whether it must start afresh before its next call, as when its sandbox has a new file to hide."""
+        return False
+
     def lacked(self, failure: str) -> Access | None:
         """Given the text of a failed call: the further access whose lack explains it, if confinement was the cause."""
         return None

@@ -78,6 +78,9 @@ class McpSource(Source):
             return await self._call_as_task(params, context)
         return self._plain(await self._live.request("tools/call", params, context))
 
+    def outdated(self) -> bool:
+        return self._transport.outdated()
+
     def lacked(self, failure: str) -> Access | None:
         return self._transport.lacked(failure)
 

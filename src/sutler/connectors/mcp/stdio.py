@@ -53,6 +53,9 @@ class StdioTransport(Transport):
         stderr = self._child.stderr_tail() if self._child else ""
         return StartFailure(message, stderr=stderr, stdout=stdout, exit_code=self._exit_code)
 
+    def outdated(self) -> bool:
+        return bool(self._child and self._child.outdated())
+
     def lacked(self, failure: str) -> Access | None:
         return self._child.lacked(failure) if self._child else None
 

@@ -47,5 +47,8 @@ class Transport(ABC):
         """With whatever evidence this transport has."""
         return StartFailure(message)
 
+    def outdated(self) -> bool:
+        return False
+
     def lacked(self, failure: str) -> Access | None:
         return None
