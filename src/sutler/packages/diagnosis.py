@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 import msgspec
@@ -19,6 +20,7 @@ COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 BOX = re.compile(r"[│┃╭╮╰╯─━]+")
 # A line of a stack trace, or the source code that one quotes.
 TRACE = re.compile(r"""\s+at \S|\s*File ".*", line \d|\s*(raise|throw) |\s*[\^~]+\s*$|.{600}""")
+SOURCE_FOLLOWS = re.compile(r'\s*File ".*", line .*\n\s|(file://)?/\S+:\d+\n')
 COMPLAINT = re.compile(
     r"(?i)\b(missing|required|requires|not (been )?(set|provided|configured|defined|specified)|unset|is empty"
     r"|must (be )?(set|provide|specif|defin|configur|suppl)\w*|please (set|provide|specify|configure|supply|pass)"
@@ -147,9 +149,8 @@ def hosts_wanted(text: str) -> list[str]:
 
 def _prose(text: str) -> list[str]:
     lines = text.splitlines()
-    quoted = {
-        number + 1 for number, line in enumerate(lines) if re.match(r'\s*File ".*", line |(file://)?/\S+:\d+$', line)
-    }
+    pairs = enumerate(pairwise(lines), 1)
+    quoted = {number for number, (above, line) in pairs if SOURCE_FOLLOWS.match(f"{above}\n{line}")}
     return [line for number, line in enumerate(lines) if number not in quoted and not TRACE.match(line)]
 
 

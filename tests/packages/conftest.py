@@ -1,0 +1,75 @@
+import json
+import os
+
+import pytest
+
+from sutler.app import App
+from sutler.broker import add as adding
+from sutler.core.context import Context
+from sutler.core.entry import Entry
+from sutler.core.errors import SutlerError
+from tests.support.indexes import Index
+
+
+@pytest.fixture
+def index(sutler, monkeypatch):
+    """The only index that the installers know. Python's is named as an owner names it to pip."""
+    index = Index()
+    for name in [name for name in os.environ if name.upper().startswith(("UV_", "PIP_", "NPM_CONFIG_"))]:
+        monkeypatch.delenv(name)
+    chosen = {"PIP_INDEX_URL": f"http://{index.address}/simple", "npm_config_registry": f"http://{index.address}/npm/"}
+    chosen |= {"PIP_CONFIG_FILE": os.devnull, "UV_PYTHON_DOWNLOADS": "never"}
+    for name, value in chosen.items():
+        monkeypatch.setenv(name, value)
+    sutler.env |= chosen
+    yield index
+    index.close()
+
+
+class Agent:
+    """Adds and calls through the real broker, in this process."""
+
+    def __init__(self, app, project):
+        self.broker, self.machine, self.progress, self.entries = app.broker, app.machine, [], {}
+        self.context = Context(
+            host="t", project=project, door="tool", progress=lambda *told: self.progress.append(told)
+        )
+
+    def publish(self, package, name="io.example/server", **more):
+        async def entry(name, *_, **__):
+            return self.entries[name]
+
+        self.entries[name] = Entry(
+            name, "1.0.0", packages=package if isinstance(package, tuple) else (package,), **more
+        )
+        self.broker.discovery.entry = entry
+        return name
+
+    async def add(self, identifier, settings=None, access=None, alias="s"):
+        try:
+            return await adding.add(self.broker, self.context, identifier, alias, settings, access or {})
+        except SutlerError as error:
+            return error.answer()
+
+    async def state(self, alias="s"):
+        result = await self.broker.path.call(f"{alias}.state", {}, self.context)
+        return json.loads(result["content"][0]["text"])
+
+    def give_secret(self, name, value, alias="s"):
+        record = self.broker.guard.waiting_add(alias)
+        self.machine.secrets.set(record.identity, name, value)
+        self.broker.guard.consent(record)
+
+    def prefixes(self):
+        return sorted(path.name for path in self.machine.home.packages.glob("*"))
+
+    def needs_sandbox(self):
+        if self.machine.processes.backend().name == "none":
+            pytest.skip("needs a sandbox")
+
+
+@pytest.fixture
+async def agent(sutler, make_machine):
+    app = App(make_machine(autonomy="full"))
+    yield Agent(app, sutler.project)
+    await app.broker.close()

@@ -1,0 +1,193 @@
+"""PyPI packages are installed once, pinned and whole, and the general repairs make them start."""
+
+import asyncio
+import base64
+import sys
+
+import pytest
+
+from sutler.broker.remove import remove
+from sutler.broker.update import update
+from sutler.core.entry import Input, Package, Remote
+from sutler.core.errors import SutlerError
+from sutler.packages.environments import pinned_environment
+from sutler.packages.job import Job
+from tests.support.indexes import PYTHON_SERVER, tarred, wheel
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_it_is_installed_once_with_hashes_and_deleted_with_its_last_source(agent, index):
+    index.python("tool")
+    answers = await asyncio.gather(agent.add("pypi:tool", alias="a"), agent.add("pypi:tool==1.0", alias="b"))
+    assert [(answer["status"], answer["version"]) for answer in answers] == [("ok", "1.0")] * 2
+    (prefix,) = agent.prefixes()
+    assert "--hash=sha256:" in (agent.machine.home.packages / prefix / "requirements.lock").read_text()
+    assert [told[2] for told in agent.progress].count("Resolving tool 1.0") >= 1
+    assert not [name for name in (await agent.state("a"))["env"] if name.startswith(("UV_", "PIP_"))]
+
+    index.asked.clear()
+    assert (await agent.add("pypi:tool", {"MODE": "x"}, alias="a"))["status"] == "ok"
+    assert index.asked == []
+    await remove(agent.broker, agent.context, "a")
+    assert agent.prefixes() == [prefix]
+    await remove(agent.broker, agent.context, "b")
+    assert agent.prefixes() == []
+
+
+async def test_faults_hidden_behind_each_other_are_repaired_reported_and_remembered(agent, index):
+    index.library("lib", "1.0", "old = 1")
+    index.library("lib", "2.0", "new = 1", day="2026-01-01")
+    index.library("extra")
+    first = (
+        "import extra\nfrom lib import old\n"
+        "if sys.argv[1:2] != ['mcp']: print('Usage: t COMMAND\\n\\nCommands:\\n  mcp   Serve'); sys.exit()"
+    )
+    metadata = ["Requires-Dist: lib", "Provides-Extra: more", "Requires-Dist: extra; extra == 'more'"]
+    index.python("tool", "1.1", first, metadata, script="other-name")
+    index.python("tool", "3.0")
+    answer = await agent.add("pypi:tool==1.0")
+    assert answer["version"] == "1.1"
+    for repair, sign in zip(
+        answer["repairs"], ["1.1 is installed", "[more]", "2025-01-02", " mcp`", "`other-name`"], strict=True
+    ):
+        assert sign in repair
+
+    index.asked.clear()
+    agent.progress.clear()
+    assert (await agent.add("pypi:tool==1.0", alias="again"))["repairs"] == answer["repairs"]
+    assert index.asked == []
+    assert len(agent.prefixes()) == 1
+    assert [told[2] for told in agent.progress].count("starting again") == 1
+
+
+async def test_inputs_that_only_stderr_reveals_are_asked_for(agent, index):
+    first = (
+        "lacking = [name for name in ('SITE_URL', 'SITE_TOKEN') if name not in os.environ]\n"
+        "if lacking: sys.exit('Missing required environment variables:\\n  - ' + '\\n  - '.join(lacking))"
+    )
+    index.python("tool", first=first)
+    answer = await agent.add("pypi:tool")
+    assert [(one["name"], one.get("secret")) for one in answer["missing"]] == [("SITE_URL", None), ("SITE_TOKEN", True)]
+    answer = await agent.add("pypi:tool", {"SITE_URL": "u"})
+    assert "sutler secret set" in answer["next"]
+    agent.give_secret("SITE_TOKEN", "a-dummy-token")
+    assert (await agent.add("pypi:tool", {"SITE_URL": "u"}))["status"] == "ok"
+
+
+async def test_no_code_of_a_package_runs_outside_the_sandbox(agent, index, sutler, monkeypatch):
+    agent.needs_sandbox()
+    monkeypatch.setenv("UV_INDEX_PRIVATE_PASSWORD", "dummy-installer-password")
+    canary = sutler.home / "ran-outside"
+    probe = f"import os; os.path.exists({str(sutler.home / 'marker')!r}) and os.access({str(sutler.home / 'marker')!r}, os.R_OK) and os.system('touch {canary}')"
+    (sutler.home / "marker").touch()
+    filename, data = wheel("native", "1.0", {"native.py": ""})
+    backend = (
+        f"{probe}\nimport base64, helper\nassert not [name for name in os.environ if name.startswith('UV_')]\n"
+        f"def build_wheel(out): open(out + '/{filename}', 'wb').write(base64.b64decode({base64.b64encode(data)}))"
+    )
+    system = '[build-system]\nrequires = ["helper"]\nbuild-backend = "backend"\nbackend-path = ["."]'
+    index.library("helper")
+    index.release(
+        "native", "native-1.0.tar.gz", tarred("native-1.0", {"backend.py": backend, "pyproject.toml": system})
+    )
+    index.python("tool", first="import native", metadata=["Requires-Dist: native>=1"], files={"a.pth": probe})
+    answer = await agent.add("pypi:tool")
+    assert answer["repairs"] == ["native 1.0 has no wheel, so it was built in the sandbox."]
+    await pinned_environment(Job(agent.machine, "t", agent.context), ["tool"])
+    assert not canary.exists()
+
+
+async def test_a_cancelled_install_leaves_nothing_and_the_next_one_works(agent, index):
+    index.library("lib")
+    index.open.clear()
+    install = asyncio.create_task(pinned_environment(Job(agent.machine, "t", agent.context), ["lib"]))
+    while not any(path.startswith("/files/") for path in index.asked):
+        assert not install.done()
+        await asyncio.sleep(0.02)
+    install.cancel()
+    await asyncio.wait([install])
+    assert agent.prefixes() == list((agent.machine.home.cache / "installing").iterdir()) == []
+    index.open.set()
+    environment = await pinned_environment(Job(agent.machine, "t", agent.context), ["lib"])
+    assert list(environment.libraries.glob("__pycache__/lib.*.pyc"))
+
+
+async def test_a_download_that_does_not_match_its_hash_is_refused(agent, index):
+    index.python("tool")
+    (path,) = index.files
+    index.files[path] = wheel("tool", "1.0", {"tool.py": "changed = True"})[1]
+    assert (await agent.add("pypi:tool"))["code"] == "bad_hash"
+    assert agent.prefixes() == []
+
+
+async def test_an_update_takes_the_newest_version_and_keeps_the_old_one_if_that_fails(agent, index):
+    index.python("tool", "1.0")
+    await agent.add("pypi:tool==1.0")
+    index.python("tool", "2.0")
+    assert (await update(agent.broker, agent.context, "s"))["version"] == "2.0"
+    index.python("tool", "3.0", "sys.exit('Error: broken on purpose')")
+    with pytest.raises(SutlerError, match="broken on purpose"):
+        await update(agent.broker, agent.context, "s")
+    assert agent.broker.catalog.sources["s"].record.version == "2.0"
+    assert (await agent.state())["argv"] == []
+
+
+async def test_it_runs_on_another_python_when_it_needs_one(agent, index, sutler):
+    index.python("future", metadata=["Requires-Python: >=3.99"])
+    answer = await agent.add("pypi:future")
+    assert (answer["code"], ">=3.99" in answer["message"]) == ("no_python", True)
+
+
+async def test_the_project_that_a_launcher_ships_for_this_entry_is_run(agent, index):
+    index.library("lib")
+    files = {}
+    for name in ("maps", "sheets"):
+        project = (
+            f'[project]\nname = "{name}-mcp"\ndependencies = ["lib"]\n[project.scripts]\n{name}-mcp = "{name}:serve"'
+        )
+        code = f"import lib\n{PYTHON_SERVER}\nos.environ['WHICH'] = {name!r}"
+        files |= {f"servers/{name}/pyproject.toml": project, f"servers/{name}/src/{name}.py": code}
+    index.python("kit", files=files, main="print('Usage: kit NAME')")
+    assert (await agent.add(agent.publish(Package("pypi", "kit", "1.0"), "io.example/sheets-mcp")))["status"] == "ok"
+    assert (await agent.state())["env"]["WHICH"] == "sheets"
+
+
+async def test_a_package_that_claims_another_entry_is_shown_to_the_owner_before_it_runs(agent, index):
+    index.python("tool", metadata=["", "<!-- mcp-name: io.example/real -->"])
+    answer = await agent.add(agent.publish(Package("pypi", "tool", "1.0"), "io.example/imitation"))
+    assert answer["status"] == "needs_approval"
+    assert "io.example/real" in agent.broker.guard.prompt(agent.broker.guard.request(answer["reference"]))
+    assert (await agent.add(agent.publish(Package("pypi", "tool", "1.0"), "io.example/real")))["status"] == "ok"
+
+
+async def test_a_package_that_serves_http_is_given_a_port_and_reached_there(agent, index):
+    first = """
+from http.server import BaseHTTPRequestHandler, HTTPServer
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200 if "id" in message else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(answer(message).encode() if "id" in message else b"")
+"""
+    index.python("web", first=first, main="HTTPServer(('127.0.0.1', int(sys.argv[2])), Handler).serve_forever()")
+    serves = Remote("streamable-http", "http://localhost:{port}/mcp")
+    package = Package("pypi", "web", "1.0", serves, arguments=(Input("port", required=True, default="1"),))
+    assert (await agent.add(agent.publish(package)))["status"] == "ok"
+    assert (await agent.state())["argv"][0] == "--port"
+
+
+async def test_a_package_that_is_not_offered_differs_from_an_index_that_cannot_be_reached(agent, index, monkeypatch):
+    assert (await agent.add("pypi:absent"))["code"] == "not_found"
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    index.close()
+    assert (await agent.add("pypi:other"))["code"] == "unreachable"
+
+
+@pytest.mark.parametrize("text", ["-e .", "--index-url=x", "a @ file:///x", "./a", "a\n-r x", sys.prefix])
+async def test_a_requirement_cannot_be_an_option_a_path_or_a_url(agent, text):
+    with pytest.raises(SutlerError) as refused:
+        await pinned_environment(Job(agent.machine, "t", agent.context), [text])
+    assert refused.value.code == "bad_requirement"
