@@ -50,7 +50,7 @@ class Target(msgspec.Struct, frozen=True):
         for name in (*plain, *hidden):
             if not isinstance(name, str) or not HEADER_NAME.fullmatch(name) or name.lower() == "host":
                 raise _bad(f"{name!r} cannot be given as a header.", "Correct its name, or leave it out.")
-            if name in plain and looks_secret(name):
+            if plain.get(name) and looks_secret(name):
                 next = f'Put "{name}" in the list `secret_headers`; the owner gives its value with `sutler secret set`.'
                 raise SutlerError("secret_in_settings", f"{name} is a secret, and cannot be in `headers`.", next)
         about = "The whole value of this header, with any prefix such as Bearer."
@@ -98,8 +98,8 @@ def network_of(record: SourceRecord) -> tuple[str, ...]:
 def check_url(url: str) -> None:
     try:
         authority = urlsplit(url).netloc
-    except ValueError:
-        authority = ""
+    except ValueError as error:
+        raise SutlerError("bad_url", f"The URL cannot be read: {error}.", "Correct it.") from None
     if "@" in authority:
         next = 'Leave them out, and put "Authorization" in the list `settings.secret_headers`.'
         raise SutlerError("bad_url", "The URL holds a user or a password.", next)

@@ -41,9 +41,7 @@ async def log_in(
     machine: Machine, record: SourceRecord, redirect_uri: str, show: Show, receive: Receive, choices: Choices
 ) -> Login:
     """Stores the login. A failure leaves any earlier one as it was."""
-    if record.kind != "remote":
-        next = f"Give it a key with `sutler secret set {record.alias} NAME`."
-        raise SutlerError("no_oauth", f"{record.alias} is not a remote MCP server, so it has no OAuth login.", next)
+    check_has_login(record)
     provider, logins = Provider(record), Logins(machine, record)
     challenge = await _challenge(machine, record)
     authority = await find_authority(provider, record.destination, challenge)
@@ -71,6 +69,21 @@ async def log_in(
     forget_challenge(machine, record)
     machine.audit.record("login", alias=record.alias, status="ok", issuer=issuer, scope=login.scope)
     return login
+
+
+def check_has_login(record: SourceRecord) -> None:
+    if record.kind != "remote":
+        next = f"Give it a key with `sutler secret set {record.alias} NAME`."
+        raise SutlerError("no_oauth", f"{record.alias} is not a remote MCP server, so it has no OAuth login.", next)
+    if not record.destination:
+        message = f"The add of {record.alias} was refused for a secret in its settings."
+        raise SutlerError("no_oauth", message, "Repeat the add without the secret, and then log in.")
+
+
+async def usual_port(machine: Machine, record: SourceRecord) -> int:
+    """Of the redirect URI that the owner registered for an earlier login; 0 when any will do."""
+    login = await Logins(machine, record).load()
+    return login.client.port if login else 0
 
 
 async def _authorize(
