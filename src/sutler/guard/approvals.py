@@ -64,10 +64,8 @@ class Approvals:
             raise SutlerError("bad_time", "That time has passed.", "Give a time in the future.")
         with self._machine.store.transaction():
             request = self.requests.get(reference)
-            if request.state in CLOSED:
-                message = f"The request {request.reference} {CLOSED[request.state]}."
-                raise SutlerError(request.state, message, "If it is still wanted, repeating the call makes a new one.")
-            rule = _rule_for(request, consent, until, everywhere, pattern)
+            check_open(request)
+            rule = rule_for(request, consent, until, everywhere, pattern)
             if request.rule and request.rule.id in [known.id for known in self._rules.of(request.action.identity)]:
                 self._rules.revoke(request.rule.id)
             request = replace(request, consent=consent, expires=now + LIFE_SECONDS, rule=rule and self._rules.add(rule))
@@ -113,9 +111,16 @@ class Approvals:
             self._pins.granted(action.identity, add_follows=action.kind == "add")
 
 
-def _rule_for(
+def check_open(request: Request) -> None:
+    if request.state in CLOSED:
+        message = f"The request {request.reference} {CLOSED[request.state]}."
+        raise SutlerError(request.state, message, "If it is still wanted, repeating the call makes a new one.")
+
+
+def rule_for(
     request: Request, consent: Consent, until: float | None, everywhere: bool, pattern: str | None
 ) -> Rule | None:
+    """The rule for calls that this answer would make."""
     action = request.action
     if consent not in ("host", "always") or action.rule is None:
         return None

@@ -20,6 +20,7 @@ from sutler.guard.requests import Action, Request, key_of
 from sutler.guard.rules import Rule, Rules, unmet
 from sutler.guard.waiting import WaitingAdds, needs_input
 from sutler.system.machine import Machine
+from sutler.system.secrets import LOGIN
 
 
 class Guard:
@@ -55,7 +56,7 @@ class Guard:
             self.rules.bring(actions.brought_rule(record, source))
         if (plan := self._plans.get(record.alias)) and _grew_from(record, plan):
             self.rules.hand_down(plan.identity, actions.calls_rule(record, source, ()))
-        if missing := [item for item in record.secrets if not self._has(identity, item)]:
+        if missing := self.missing(record):
             raise self.wait_for(record, missing, context)
         project, rules = _project(context), self._rules_for(record, identity)
         needs = policy.source_needs(self._autonomy, source, project) + self._fetch_needs(record, source, rules)
@@ -75,6 +76,12 @@ class Guard:
 
     def waiting_add(self, alias: str) -> SourceRecord | None:
         return self.waiting.get(alias)
+
+    def missing(self, record: SourceRecord) -> list[Missing]:
+        """The secrets that it needs and lacks."""
+        names = self._machine.secrets.names(record.identity)
+        has_login = any(name.startswith(LOGIN) for name in names)
+        return [item for item in record.secrets if not (has_login if item.kind == "login" else item.name in names)]
 
     def consent_action(self, record: SourceRecord) -> Action:
         """The add as it would be with a secret: what `secret set` and `login` show, and what `consent` grants."""
@@ -241,10 +248,6 @@ class Guard:
             if rule.host == context.host and rule.reference not in self._used and rule.names(name):
                 self._used.add(rule.reference)
                 self._approvals.requests.spend(rule.reference)
-
-    def _has(self, identity: str, secret: Missing) -> bool:
-        names = self._machine.secrets.names(identity)
-        return any(name.startswith("login:") for name in names) if secret.kind == "login" else secret.name in names
 
     def _fetch_needs(self, record: SourceRecord, source: Holdings, rules: list[Rule]) -> list[Need]:
         """Under "ask", adding a URL is already an anonymous read of it."""

@@ -22,10 +22,12 @@ def headline(action: Action) -> str:
     return _line(f"trust the definition of {names} in {action.alias}")
 
 
-def prompt(request: Request, *, full: bool = False) -> str:
+def prompt(request: Request, *, full: bool = False, offer: bool = True) -> str:
+    """With `offer`, it ends in the answers that can be given, and what each would allow."""
     lines = [f"Request {request.reference}: {headline(request.action)}", ""]
     lines += [describe(request.action, request.project, full=full), ""]
-    return "\n".join(lines + [f"  {label:<8}{meaning}" for label, meaning in choices(request.action).items()])
+    answers = choices(request.action) if offer else {}
+    return "\n".join(lines + [f"  {label:<8}{meaning}" for label, meaning in answers.items()])
 
 
 def describe(action: Action, project: str, *, full: bool = False) -> str:

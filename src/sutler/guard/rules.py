@@ -114,14 +114,17 @@ class Rules:
             if not self._store.value("SELECT 1 FROM rules WHERE identity = ? AND revoked", rule.identity):
                 self.add(rule)
 
-    def revoke(self, rule_id: str) -> Rule:
+    def get(self, rule_id: str) -> Rule:
         rules = {rule.id: rule for rule in self.all()}
         if rule_id.startswith("config-"):
             raise SutlerError("configured", f"{rule_id} comes from config.toml.", "Delete its [[rules]] entry there.")
         if rule_id not in rules:
             raise not_found("rule", rule_id, rules, "`sutler rule` lists them.")
-        self._drop(rules[rule_id], "revoked", remember=rules[rule_id].by == "brought")
         return rules[rule_id]
+
+    def revoke(self, rule_id: str) -> None:
+        rule = self.get(rule_id)
+        self._drop(rule, "revoked", remember=rule.by == "brought")
 
     def revoke_all(self, identity: str) -> None:
         for rule in self.all():

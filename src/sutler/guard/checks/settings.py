@@ -95,7 +95,7 @@ def _named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list):
         for before, word in zip([None, *value], value, strict=False):
             follows_flag = isinstance(before, str) and before.startswith("-") and "=" not in before
-            yield from _named_values(before if follows_flag and not str(word).startswith("-") else name, word)
+            yield from _named_values(str(before) if follows_flag and not str(word).startswith("-") else name, word)
     else:
         yield name, value
 

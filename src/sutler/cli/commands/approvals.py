@@ -1,0 +1,175 @@
+"""The owner's inbox: what waits, and the answers."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import AsJson, say, table
+from sutler.cli.running import FAILED, answer, require_terminal, run
+from sutler.cli.times import moment_option
+from sutler.core.context import Consent, Context
+from sutler.core.data import Json
+
+if TYPE_CHECKING:
+    from sutler.app import App
+    from sutler.guard.requests import Request
+
+Reference = Annotated[str, typer.Argument(help="The request's reference, or the alias of a source with held tools.")]
+TYPED: dict[str, Consent] = {"yes": "once", "host": "host", "always": "always", "no": "deny"}
+
+
+def register(cli: typer.Typer) -> None:
+    for command in (approvals, approve, deny):
+        cli.command()(command)
+
+
+def approvals(as_json: AsJson = False) -> None:
+    """List what waits for you: requests, adds that lack a secret, and held tools."""
+
+    async def work(app: "App", context: Context) -> Json:
+        from sutler.guard.waiting import command_for
+
+        guard = app.broker.guard
+        secrets = [
+            {"alias": record.alias, "origin": record.origin, "run": command_for(record.alias, item)}
+            for record in guard.waiting.all()
+            for item in guard.missing(record)
+        ]
+        holding = [stored for stored in app.broker.catalog.visible(context) if stored.held]
+        return {
+            "status": "ok",
+            "requests": [_summary(request, app.machine.clock()) for request in guard.pending()],
+            "secrets": secrets,
+            "held": [{"alias": stored.record.alias, "capabilities": list(stored.held)} for stored in holding],
+        }
+
+    answer(work, as_json, _show_inbox)
+
+
+def approve(
+    reference: Reference,
+    always: Annotated[bool, typer.Option("--always", help="Also make a rule, for this project.")] = False,
+    host: Annotated[bool, typer.Option("--host", help="Also make a rule, until the host disconnects.")] = False,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Make a rule that ends: 2h, 7d or a date.")] = None,
+    pattern: Annotated[str | None, typer.Option(help="Make a rule for these calls, such as 'git_*'.")] = None,
+    everywhere: Annotated[bool, typer.Option("--everywhere", help="Make a rule for every project.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not cut long arguments.")] = False,
+) -> None:
+    """Show a request, and allow it if you answer y."""
+    if always and host:
+        raise typer.BadParameter("choose --always or --host, not both")
+    end = moment_option(until, "--until")
+    chosen: Consent | None = "host" if host else "always" if always or end or pattern or everywhere else None
+    require_terminal("approve")
+
+    async def work(app: "App", context: Context) -> "Request | None":
+        from sutler.guard.approvals import check_open, rule_for
+        from sutler.guard.prompts import choices, extent, prompt, terms
+
+        request = _find(app, context, reference)
+        check_open(request)
+        if rule := chosen and rule_for(request, chosen, end, everywhere, pattern):
+            say(prompt(request, full=full, offer=False))
+            say(f"This also makes a rule: {terms(rule)}; {extent(rule)}.")
+            consent = _ask(["yes"])
+            consent = chosen if consent == "once" else consent
+        else:
+            say(prompt(request, full=full))
+            consent = _ask(list(choices(request.action)))
+        if consent is None:
+            return None
+        answered = app.broker.answer(request.reference, consent, until=end, everywhere=everywhere, pattern=pattern)
+        _report(app, answered)
+        return answered
+
+    answered = run(work)
+    if answered is None:
+        say("Not answered. The request still waits.")
+    if answered is None or answered.state == "denied":
+        raise typer.Exit(FAILED)
+
+
+def deny(reference: Reference, as_json: AsJson = False) -> None:
+    """Refuse a request, or withdraw an approval that has not been used."""
+
+    async def work(app: "App", context: Context) -> Json:
+        request = app.broker.answer(_find(app, context, reference).reference, "deny")
+        return {"status": "ok", **_summary(request, app.machine.clock())}
+
+    answer(work, as_json, lambda denied: say(f"Denied: {denied['action']}."))
+
+
+def _find(app: "App", context: Context, reference: str) -> "Request":
+    stored = app.broker.catalog.find(reference, context)
+    return (stored and app.broker.guard.request_held(stored.record, context)) or app.broker.guard.request(reference)
+
+
+def _ask(offered: list[str]) -> Consent | None:
+    """None for an empty line, so that a stray Enter decides nothing."""
+    words = [*offered, "no"]
+    while True:
+        print(f"\nAllow? [{'/'.join(word[0] for word in words)}] ", end="", flush=True)
+        if not (typed := sys.stdin.readline().strip().lower()):
+            return None
+        if word := next((word for word in words if typed in (word, word[0])), None):
+            return TYPED[word]
+        say(f"Type one of: {', '.join(words)}.")
+
+
+def _report(app: "App", request: "Request") -> None:
+    from sutler.guard.prompts import extent, terms
+
+    if request.state == "denied":
+        say("Denied. The agent is told so if it tries again.")
+    elif request.action.held:
+        stored = app.broker.catalog.sources.get(request.action.alias)
+        more = f" More are held: run `sutler approve {request.action.alias}`." if stored and stored.held else ""
+        say(f"Approved. They can be called again.{more}")
+    else:
+        say(
+            "Approved. The agent can now repeat the call"
+            + (", within 10 minutes." if request.state == "approved" else ".")
+        )
+    if rule := request.rule:
+        say(f"Rule {rule.id}: {terms(rule)}; {extent(rule)}. `sutler rule revoke {rule.id}` ends it.")
+
+
+def _summary(request: "Request", now: float) -> Json:
+    from sutler.guard.prompts import headline
+
+    action = request.action
+    return {
+        "reference": request.reference,
+        "state": request.state,
+        "action": headline(action),
+        "kind": action.kind,
+        "name": action.name,
+        "origin": action.origin,
+        "destination": action.destination,
+        "access": action.access.shown(),
+        "arguments": action.arguments,
+        "reasons": list(action.reasons),
+        "project": request.project,
+        "host": request.host,
+        "seconds_left": round(request.expires - now),
+    }
+
+
+def _show_inbox(inbox: Json) -> None:
+    from sutler.core.text import summary
+
+    if requests := inbox["requests"]:
+        rows = (
+            (item["reference"], summary(item["action"], 100), item["project"], f"{-(-item['seconds_left'] // 60)} min")
+            for item in requests
+        )
+        table(("Reference", "Action", "Project", "Expires in"), rows)
+        say("`sutler approve REFERENCE` shows one in full; `sutler deny REFERENCE` refuses it.")
+    for item in inbox["secrets"]:
+        say(f"{item['alias']} ({summary(item['origin'], 100)}) waits for: {summary(item['run'], 200)}")
+    for item in inbox["held"]:
+        names = summary(", ".join(item["capabilities"]), 100)
+        say(f"{item['alias']} has tools held back ({names}): sutler approve {item['alias']}")
+    if not (requests or inbox["secrets"] or inbox["held"]):
+        say("Nothing waits for you.")

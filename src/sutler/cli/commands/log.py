@@ -1,0 +1,74 @@
+"""Reading the audit."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import cell_text, note, say
+from sutler.cli.running import run
+from sutler.cli.times import moment_option
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.text import visible
+
+if TYPE_CHECKING:
+    from sutler.app import App
+
+POLL_SECONDS = 0.2
+COLUMNS = ("time", "event", "alias", "capability", "status")
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(log)
+
+
+def log(
+    alias: Annotated[str, typer.Argument(help="Only this source.", show_default=False)] = "",
+    event: Annotated[str, typer.Option(help="Such as call, add, request, approve, deny, rule or secret.")] = "",
+    capability: Annotated[str, typer.Option(help="A name or a pattern.")] = "",
+    status: Annotated[str, typer.Option(help="Such as ok, error or needs_approval.")] = "",
+    door: Annotated[str, typer.Option(help="Such as tool, mount, cli or probe.")] = "",
+    grep: Annotated[str, typer.Option(metavar="TEXT", help="Only records that hold this text.")] = "",
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 30m, 2h, or a date.")] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many of the newest; 0 for all.")] = 50,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on showing new records.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+) -> None:
+    """Show what has happened, the newest last. Times are UTC."""
+    start = moment_option(since, "--since", past=True)
+
+    async def work(app: "App", context: Context) -> None:
+        import asyncio
+
+        from sutler.guard.history import Filter, Follower, latest
+
+        wanted = Filter(
+            alias=alias, event=event, capability=capability, status=status, door=door, text=grep, since=start
+        )
+        follower = Follower(app.machine.audit, wanted)
+        records = latest(app.machine.audit, wanted, limit or None)
+        if not (records or follow or as_json):
+            note("No record matches.")
+        meanwhile = [record for record in follower.read() if record not in records[-1000:]] if follow else []
+        records += meanwhile
+        while True:
+            for record in records:
+                say(json.dumps(record) if as_json else _line(record))
+            if not follow:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+            records = follower.read()
+
+    run(work, as_json=as_json)
+
+
+def _line(record: Json) -> str:
+    when, event, alias, capability, status = (cell_text(record.get(key)) for key in COLUMNS)
+    rest = (
+        f"{key}={cell_text(value)}"
+        for key, value in record.items()
+        if key not in COLUMNS and value not in (None, "", [], {})
+    )
+    line = f"{when[:19].replace('T', ' ')}  {event:<8} {capability or alias:<28} {status:<8} {' '.join(rest)}"
+    return visible(line.rstrip(), keep="")

@@ -1,0 +1,159 @@
+"""Listing, making and revoking the owner's standing answers."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import AsJson, note, say, table
+from sutler.cli.running import answer, require_terminal
+from sutler.cli.times import moment_option
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError, not_found
+
+if TYPE_CHECKING:
+    from sutler.app import App
+    from sutler.core.source import SourceRecord
+    from sutler.guard.rules import Rule
+
+
+def register(cli: typer.Typer) -> None:
+    group = typer.Typer(help="List, add and revoke grants and rules.", rich_markup_mode=None)
+    group.callback(invoke_without_command=True)(_list_by_default)
+    for name, command in {"list": list_rules, "add": add, "revoke": revoke}.items():
+        group.command(name)(command)
+    cli.add_typer(group, name="rule")
+
+
+def _list_by_default(command: typer.Context, as_json: AsJson = False) -> None:
+    if command.invoked_subcommand is None:
+        list_rules(as_json)
+
+
+def list_rules(as_json: AsJson = False) -> None:
+    """List the grants and rules in force."""
+
+    async def work(app: "App", context: Context) -> Json:
+        guard, now = app.broker.guard, app.machine.clock()
+        configured = [rule for rule in guard.configured.all() if rule.until is None or rule.until > now]
+        rules = [_summary(rule) for rule in (*guard.rules.all(), *configured)]
+        return {"status": "ok", "rules": rules, "problems": guard.problems}
+
+    answer(work, as_json, _show_rules)
+
+
+def add(
+    capability: Annotated[str, typer.Argument(help="alias.name, a pattern such as 'git.git_*', or an alias for all.")],
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="When it ends: 2h, 7d or a date.")] = None,
+    project: Annotated[str | None, typer.Option(metavar="FOLDER", help="Its project; by default this one.")] = None,
+    everywhere: Annotated[bool, typer.Option("--everywhere", help="In every project.")] = False,
+    read: Annotated[list[str] | None, typer.Option(metavar="FOLDER", help="Such calls may read this.")] = None,
+    write: Annotated[list[str] | None, typer.Option(metavar="FOLDER", help="Such calls may write this.")] = None,
+    network: Annotated[list[str] | None, typer.Option(metavar="HOST", help="A host, host:port or `all`.")] = None,
+    grant: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A named grant, such as llm.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Allow calls without being asked."""
+    if project and everywhere:
+        raise typer.BadParameter("choose --project or --everywhere, not both")
+    end = moment_option(until, "--until")
+    require_terminal("rule add")
+
+    async def work(app: "App", context: Context) -> Json:
+        from pathlib import Path
+
+        from msgspec.structs import replace
+
+        from sutler.broker.access import parse_access
+        from sutler.broker.resolve import split_name
+        from sutler.guard.policy import PERMIT
+        from sutler.system.home import project_at
+
+        folder = Path(project or ".").expanduser()
+        where = project_at(folder, app.machine.home) if folder.is_dir() else None
+        if where is None and not everywhere:
+            raise SutlerError(
+                "no_project", f"{folder.resolve()} is not a project.", "Give --project FOLDER or --everywhere."
+            )
+        alias, pattern = split_name(capability)
+        record, names = _source(app, replace(context, project=where), alias)
+        rule = app.broker.guard.draft_rule(record, pattern or "*")
+        if pattern and not any(map(rule.names, names)):
+            raise not_found("capability", capability, (f"{alias}.{name}" for name in names), "Nothing matches it.")
+        given = {
+            "read": read or [],
+            "write": write or [],
+            "network": ["*" if host == "all" else host for host in network or ()],
+        }
+        permits = [*(grant or ()), *([alias] if record.kind == "builtin" else [])]
+        rule = replace(
+            rule,
+            access=rule.access | parse_access(given, Path.cwd(), app.machine.home),
+            marks=tuple(PERMIT + name for name in dict.fromkeys(permits)),
+            project=None if everywhere else str(where),
+            until=end,
+        )
+        return {"status": "ok", "rule": _summary(app.broker.guard.rules.add(rule))}
+
+    answer(work, as_json, lambda made: say("Rule {id} for {source}: {allows}; {extent}.".format_map(made["rule"])))
+
+
+def revoke(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `sutler rule` lists them.")],
+    as_json: AsJson = False,
+) -> None:
+    """End grants or rules at once, in every running Sutler."""
+
+    async def work(app: "App", context: Context) -> Json:
+        rules = app.broker.guard.rules
+        found = [rules.get(rule_id) for rule_id in dict.fromkeys(ids)]
+        for rule in found:
+            rules.revoke(rule.id)
+            if rule.grant:  # a running copy still has the access
+                app.broker.restart(rule.identity)
+        return {"status": "ok", "revoked": [_summary(rule) for rule in found]}
+
+    def show(done: Json) -> None:
+        for rule in done["revoked"]:
+            say("Revoked {id} for {source}: {allows}.".format_map(rule))
+
+    answer(work, as_json, show)
+
+
+def _source(app: "App", context: Context, alias: str) -> tuple["SourceRecord", list[str]]:
+    from sutler.broker.builtins import builtin_record
+
+    if (groups := app.broker.builtins.groups(alias)) and not app.broker.catalog.find(alias, context):
+        return builtin_record(alias), [tool.name for group in groups for tool in group.capabilities(context)]
+    stored = app.broker.catalog.get(alias, context)
+    return stored.record.within(context.project), list(stored.capabilities)
+
+
+def _summary(rule: "Rule") -> Json:
+    from sutler.guard.prompts import extent, terms
+
+    return {
+        "id": rule.id,
+        "kind": "rule" if rule.calls else "grant",
+        "source": rule.alias or rule.origin,
+        "origin": rule.origin,
+        "allows": terms(rule),
+        "extent": extent(rule),
+        "calls": list(rule.calls),
+        "access": rule.access.shown(),
+        "project": rule.project,
+        "until": rule.until,
+        "by": rule.by,
+    }
+
+
+def _show_rules(listed: Json) -> None:
+    for problem in listed["problems"]:
+        note(f"Warning: {problem}")
+    if not listed["rules"]:
+        say("There are no grants or rules.")
+        return
+    keys = ("id", "kind", "source", "allows", "extent", "by")
+    table(
+        ("ID", "Kind", "Source", "Allows", "Holds", "From"), ([rule[key] for key in keys] for rule in listed["rules"])
+    )

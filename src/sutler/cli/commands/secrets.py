@@ -1,0 +1,191 @@
+"""Giving a source a secret. No value is ever printed, or taken from the command line."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import AsJson, note, say, table
+from sutler.cli.running import answer, require_terminal, run
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError, not_found
+from sutler.system.vaults import REFERENCES
+
+if TYPE_CHECKING:
+    from sutler.app import App
+    from sutler.core.source import SourceRecord
+
+Alias = Annotated[str, typer.Argument(help="The source's alias.")]
+KEPT = {"keyring": "in the OS keyring", "file": "in a file that only you can read", "reference": "as a reference"}
+
+
+def register(cli: typer.Typer) -> None:
+    group = typer.Typer(
+        help="Set, list and remove the secrets of sources.", rich_markup_mode=None, no_args_is_help=True
+    )
+    for name, command in {"set": set_secret, "list": list_secrets, "remove": remove}.items():
+        group.command(name)(command)
+    cli.add_typer(group, name="secret")
+
+
+def set_secret(
+    alias: Alias,
+    name: Annotated[str, typer.Argument(help="The variable, argument or header that it fills.")],
+    reference: Annotated[
+        str | None, typer.Argument(help="env:NAME, file:PATH or cmd:COMMAND, in place of typing it.")
+    ] = None,
+    always: Annotated[bool, typer.Option("--always", help="Also allow the source's calls in its project.")] = False,
+    connected: Annotated[
+        bool, typer.Option("--connected", help="For the connected source, not an add that waits.")
+    ] = False,
+) -> None:
+    """Bind a secret to one source. This is also your consent to the add that waits for it."""
+    if reference is not None and not reference.startswith(REFERENCES):
+        raise typer.BadParameter("a value would stay in your shell's history: leave it out, and type it when asked")
+    if not name.strip() or "=" in name or not name.isprintable() or name.startswith("login:"):
+        raise typer.BadParameter("give the secret's name alone, such as API_KEY", param_hint="NAME")
+    require_terminal("secret set")
+
+    async def work(app: "App", context: Context) -> None:
+        record = _receiver(app, context, alias, connected)
+        _show_receiver(app, record, name, always)
+        value = _entered(name, reference)
+        app.machine.secrets.set(record.identity, name, value)
+        app.broker.guard.consent(record, always=always)
+        app.broker.restart(record.identity)
+        _report(app, record, name)
+
+    run(work)
+
+
+def list_secrets(
+    alias: Annotated[str | None, typer.Argument(help="Only this source's.")] = None, as_json: AsJson = False
+) -> None:
+    """List the names of the secrets, and where each is kept."""
+
+    async def work(app: "App", context: Context) -> Json:
+        return {
+            "status": "ok",
+            "secrets": [item for _, item in _listed(app, context) if alias in (None, item["alias"])],
+        }
+
+    def show(listed: Json) -> None:
+        rows = [
+            (item["alias"], item["name"], item["reference"] or item["place"], item["origin"])
+            for item in listed["secrets"]
+        ]
+        (table(("Source", "Name", "Kept in", "Origin"), rows) if rows else say("There are no secrets."))
+
+    answer(work, as_json, show)
+
+
+def remove(
+    alias: Alias,
+    name: Annotated[str | None, typer.Argument(help="By default all of them, logins too.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Forget a secret, and stop the running copies of its source."""
+
+    async def work(app: "App", context: Context) -> Json:
+        listed = _listed(app, context)
+        found = [
+            (identity, item) for identity, item in listed if item["alias"] == alias and name in (None, item["name"])
+        ]
+        if not found:
+            known = (f"{item['alias']} {item['name']}" for _, item in listed)
+            raise not_found("secret", f"{alias} {name or ''}".strip(), known, "`sutler secret list` shows them.")
+        if not (found := [(identity, item) for identity, item in found if item["place"] != "config"]):
+            raise SutlerError("configured", "That comes from config.toml.", "Delete its [[secrets]] entry there.")
+        for identity, item in found:
+            app.machine.secrets.remove(identity, item["name"])
+            app.machine.audit.record("secret", status="removed", alias=alias, name=item["name"])
+            app.broker.restart(identity)
+        return {"status": "ok", "alias": alias, "removed": [item["name"] for _, item in found]}
+
+    answer(work, as_json, lambda done: say(f"Removed {', '.join(done['removed'])} from {alias}."))
+
+
+def _receiver(app: "App", context: Context, alias: str, connected: bool) -> "SourceRecord":
+    """An agent chooses the alias of its add, so the owner is warned when that is not the source they may expect."""
+    stored, waiting = (
+        app.broker.catalog.find(alias, context),
+        None if connected else app.broker.guard.waiting_add(alias),
+    )
+    if stored and waiting and stored.record.identity != waiting.identity:
+        note(f"Warning: this is for a waiting add that differs from the {alias} which is connected now.")
+        note("To give it to the connected one, press Ctrl-C and add --connected.\n")
+    if record := waiting or (stored and stored.record):
+        return record
+    aliases = [record.alias for record in _sources(app, context)]
+    raise not_found("source or waiting add", alias, aliases, "Run the add first; it then waits for its secret.")
+
+
+def _show_receiver(app: "App", record: "SourceRecord", name: str, always: bool) -> None:
+    from sutler.guard.prompts import describe
+
+    action = app.broker.guard.consent_action(record)
+    say(f"{name} will be given to {record.alias}:\n\n{describe(action, record.project)}\n")
+    declared = [item.name for item in (*record.secrets, *record.optional_secrets) if item.kind != "login"]
+    if declared and name not in declared:
+        note(f"Warning: it declares {', '.join(declared)}, and no {name}.")
+    if action.writes_ask and not record.brought:
+        asks = "Each call that may write will ask, unless you run this with --always."
+        say("All its calls, writes too, will be allowed in this project." if always else asks)
+
+
+def _entered(name: str, reference: str | None) -> str:
+    from getpass import getpass
+
+    from sutler.core.text import visible
+
+    try:
+        if reference is None:
+            value = getpass(f"Value of {visible(name)} (hidden; entering it is your consent): ").strip()
+        else:
+            value = reference if input("Allow? [y/n] ").strip().lower() in ("y", "yes") else ""
+    except EOFError:
+        value = ""
+    if not value:
+        raise SutlerError("cancelled", "Nothing was stored.", "Run the command again to set it.")
+    return value
+
+
+def _report(app: "App", record: "SourceRecord", name: str) -> None:
+    from sutler.guard.waiting import command_for
+    from sutler.system.redaction import SHORTEST
+
+    secrets = app.machine.secrets
+    place = next(binding.place for binding in secrets.bindings(record.identity) if binding.name == name)
+    app.machine.audit.record("secret", status="set", alias=record.alias, origin=record.origin, name=name, place=place)
+    try:
+        if len(secrets.get(record.identity, name) or "") < SHORTEST:
+            note("Warning: a value this short cannot be redacted.")
+    except SutlerError as error:
+        note(f"Warning: {error.message}")
+    say(f"{name} is stored {KEPT[place]}.")
+    if more := [command_for(record.alias, item) for item in app.broker.guard.missing(record)]:
+        say(f"It also needs: {'; '.join(more)}")
+    elif app.broker.guard.waiting_add(record.alias):
+        say("The agent can now repeat its call.")
+
+
+def _sources(app: "App", context: Context) -> list["SourceRecord"]:
+    return [*app.broker.guard.waiting.all(), *(stored.record for stored in app.broker.catalog.visible(context))]
+
+
+def _listed(app: "App", context: Context) -> list[tuple[str, Json]]:
+    """A secret whose add was never finished goes by its identity, so that it can still be removed."""
+    records = {record.identity: record for record in _sources(app, context)}
+    listed = []
+    for binding in app.machine.secrets.bindings():
+        record = records.get(binding.identity)
+        source = (
+            {"alias": record.alias, "origin": record.origin}
+            if record
+            else {"alias": binding.identity[:12], "origin": ""}
+        )
+        reference = binding.reference if binding.place == "reference" else None
+        listed.append(
+            (binding.identity, source | {"name": binding.name, "place": binding.place, "reference": reference})
+        )
+    return sorted(listed, key=lambda pair: (pair[1]["alias"], pair[1]["name"]))
