@@ -18,7 +18,7 @@ SHAPES = {
     "bare.json": f"{{{BOTH}}}",
     "vscode.json": f'// mine\n{{"inputs": [], "servers": {{{BOTH}, /* more */ }},}}',
     "vscode-settings.json": f'{{"mcp": {{"servers": {{{BOTH}}}}}}}',
-    "gemini.json": f'{{"mcp": {{"allowed": []}}, "mcpServers": {{"git": {{{LOCAL}}}, "web": {{"httpUrl": {REMOTE}}}}}}}',
+    "gemini.json": f'{{"mcp": {{"x": []}}, "mcpServers": {{"git": {{{LOCAL}}}, "web": {{"httpUrl": {REMOTE}}}}}}}',
     "cased.json": f'{{"McpServers": {{"git": {{{LOCAL.replace("command", "Command")}}}, "web": {{"URL": {REMOTE}}}}}}}',
     "opencode.json": """{"mcp": {
         "git": {"type": "local", "command": ["uvx", "git-mcp", "http://x//y"], "environment": {"LEVEL": "2"}},

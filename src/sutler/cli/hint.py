@@ -7,21 +7,11 @@ REMINDER = (
     " use or add what is ready before you write it yourself."
 )
 PHASES = ("plan", "execute", "transfer", "summarize")
-USAGE = f"""Usage: sutler hint [--phase {"|".join(PHASES)}] [--event NAME] [--home FOLDER]
-
-Print the one-line planning reminder, for a host's prompt hook.
-
-  --phase  Print the skills of this phase instead.
-  --event  Wrap the text in the JSON that this hook event takes.
-  --home   The state folder, in place of SUTLER_HOME.
-"""
+USAGE = f"Usage: sutler hint [--phase {'|'.join(PHASES)}] [--event NAME] [--home FOLDER]\n"
 
 
 def main(argv: list[str]) -> int:
     """`argv` is what follows `hint`."""
-    if "--help" in argv or "-h" in argv:
-        sys.stdout.write(USAGE)
-        return 0
     words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
     options = dict(zip(words[::2], words[1::2], strict=False))
     phase, event = options.get("--phase"), options.get("--event")

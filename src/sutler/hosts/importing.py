@@ -21,8 +21,6 @@ from sutler.system.home import Home
 TOOL_FILTERS = ("enabledtools", "disabledtools", "includetools", "excludetools")
 PASSWORD_IN_URL = r"://[^/@\s]*:[^/@\s]+@"
 KEY_WORD = r"(?i)(auth|dsn)$|auth.?header|secret|password|api.?key(?!.?(file|path))|connection.?string|webhook"
-    r"(?i)auth$|auth[_-]?header|secret|password|api[_-]?key(?![_-]?(file|path))|connection[_-]?string|dsn$|webhook"
-)
 KEY_SHAPE = r"(?i:\bbearer\s+\S)|\b(sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|ntn|hf)[-_][\w-]{16,}|-----BEGIN"
 
 

@@ -41,7 +41,7 @@ def alone(ledger: Ledger) -> Iterator[None]:
 
 def install(changes: Sequence[Change], ledger: Ledger, *, write: bool) -> list[Step]:
     """Without `write`, the plan. A host whose registration is refused gets nothing else."""
-    steps, refused = [], set()
+    steps, refused, planned = [], set[str](), set[tuple[str, ...]]()
     for change in changes:
         if change.host.id in refused:
             continue
@@ -55,6 +55,10 @@ def install(changes: Sequence[Change], ledger: Ledger, *, write: bool) -> list[S
             step.lines, step.problem, step.snippet = [], f"{error.message} {error.next}", _snippet(change)
             if change.registers:
                 refused.add(change.host.id)
+        if step.state == "change" and not write:  # a file that hosts share is shown once
+            if (outcome := (step.file, *step.lines)) in planned:
+                continue
+            planned.add(outcome)
         steps.append(step)
     return steps
 

@@ -37,6 +37,7 @@ class Page(msgspec.Struct, omit_defaults=True):
 
 class Ledger:
     def __init__(self, home: Home, secrets: Callable[[], "Secrets"]) -> None:
+        """`secrets` is called only for imported entries."""
         self.home = home
         self._path = home.root / "hosts.json"
         self._secrets = secrets

@@ -1,0 +1,127 @@
+"""`sutler doctor`: what works, and the fix for what does not."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from sutler.cli.output import AsJson, say, show_json
+from sutler.cli.running import FAILED
+from sutler.core.errors import SutlerError
+from sutler.system.tasks import run_loop
+
+if TYPE_CHECKING:
+    from sutler.discovery.discovery import Discovery
+    from sutler.hosts.checkup import Check
+    from sutler.system.machine import Machine
+
+REGISTRY_SECONDS = 3
+MARKS = {"ok": "ok", "warning": "warn", "critical": "FAIL"}
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(doctor)
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Check this installation and each host's registration. Exits 1 when Sutler cannot work."""
+    checks = run_loop(_examine())
+    critical = any(check.state == "critical" for check in checks)
+    if as_json:
+        show_json({"status": "error" if critical else "ok", "checks": checks})
+    else:
+        width = max(len(check.name) for check in checks)
+        for check in checks:
+            say(f"{MARKS[check.state]:4}  {check.name:{width}}  {check.detail}")
+            if check.fix:
+                say(f"{'':4}  {'':{width}}  Fix: {check.fix}")
+    if critical:
+        raise typer.Exit(FAILED)
+
+
+async def _examine() -> list["Check"]:
+    """A state that cannot be opened is one finding, and the checks that do not need it still run."""
+    import asyncio
+    import os
+
+    from sutler.hosts import checkup
+    from sutler.hosts.known import known_hosts
+    from sutler.system.home import Home
+    from sutler.system.machine import Machine
+    from sutler.system.settings import load_settings
+
+    home = Home.locate()
+    programs = asyncio.gather(*map(checkup.check_program, ("node", "npm", "uv")), checkup.check_hint())
+    checks = [checkup.check_python(), checkup.check_sdk(), *await programs]
+    try:
+        machine = Machine(home, load_settings(home.config, os.environ))
+    except SutlerError as error:
+        checks.append(checkup.failed("state", error, critical=True))
+    else:
+        try:
+            checks += [checkup.check_state(machine), *checkup.check_settings(machine), checkup.check_sandbox(machine)]
+            checks += await _search_checks(machine)
+        finally:
+            await machine.close()
+    return checks + await checkup.check_hosts(known_hosts(), home)
+
+
+async def _search_checks(machine: "Machine") -> list["Check"]:
+    from sutler.discovery.discovery import Discovery
+    from sutler.hosts.checkup import failed
+
+    discovery = Discovery(machine)
+    checks = [await _check_registry(discovery)]
+    try:
+        checks += [_check_index(discovery), _check_model(discovery, machine)]
+    except SutlerError as error:
+        checks.append(failed("index", error))
+    finally:
+        await discovery.close()
+    return checks
+
+
+async def _check_registry(discovery: "Discovery") -> "Check":
+    from sutler.hosts.checkup import Check
+    from sutler.system.http import shown_url
+
+    if (registry := discovery.keeper.registry) is None:
+        return Check("registry", "ok", "turned off: registry_url is empty")
+    try:
+        await registry.page(REGISTRY_SECONDS, limit="1")
+    except SutlerError as error:
+        fix = "Check the network, HTTPS_PROXY and registry_url. Until then, search uses what is on this machine."
+        return Check("registry", "warning", error.message, fix)
+    return Check("registry", "ok", f"{shown_url(registry.url)} answers")
+
+
+def _check_index(discovery: "Discovery") -> "Check":
+    import time
+
+    from sutler.hosts.checkup import Check
+
+    standing, size = discovery.mirror.standing(), discovery.mirror.size()
+    if not standing.complete:
+        online = "Run `sutler sync`, or let the first search start it."
+        fix = online if discovery.keeper.registry else "Set registry_url, or run `sutler sync --from FILE`."
+        return Check("index", "warning", f"The copy of the registry is incomplete, with {size} entries.", fix)
+    when = time.strftime("synced on %Y-%m-%d", time.localtime(standing.synced)) if standing.synced else "from a file"
+    return Check("index", "ok", f"{size} entries, {when}")
+
+
+def _check_model(discovery: "Discovery", machine: "Machine") -> "Check":
+    from sutler.discovery.embedding import backlog
+    from sutler.discovery.vectors import Vectors
+    from sutler.hosts.checkup import Check
+
+    model = discovery.embedder.model
+    if model.off:
+        return Check("model", "ok", "turned off: search matches keywords only")
+    try:
+        vectors = Vectors(machine.home.cache, model.load())
+    except SutlerError as error:
+        return Check("model", "warning", f"{error.message} Search matches keywords only.", error.next)
+    waiting = len(backlog(discovery.mirror, vectors)[1])
+    vectors.cache.close()
+    if waiting:
+        return Check("model", "warning", f"{waiting} entries are not embedded yet.", "Run `sutler sync`.")
+    return Check("model", "ok", f"loads from {model.folder}")

@@ -1,0 +1,121 @@
+"""`sutler import`: takes over the servers that hosts already have."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import note, say, show_error
+from sutler.cli.running import FAILED, require_terminal, run
+from sutler.cli.steps import Clients, DryRun, Yes, agree, chosen_hosts, reported, short, show_outcome, show_plan
+from sutler.core.context import Context
+from sutler.core.errors import SutlerError
+
+if TYPE_CHECKING:
+    from sutler.app import App
+    from sutler.hosts.importing import Candidate
+    from sutler.hosts.known import Host
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("import")(import_servers)
+
+
+def import_servers(
+    file: Annotated[Path | None, typer.Argument(help="A list of servers. Default: every host's own.")] = None,
+    client: Clients = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this server; repeatable.")] = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the hosts' files as they are.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Take over the servers that your hosts already have, and move their keys into secrets."""
+    from sutler.hosts.importing import survey
+    from sutler.hosts.setup import Setup
+
+    if file and client:
+        raise typer.BadParameter("Give a file or --client, not both.")
+    if not dry_run:
+        require_terminal("import")
+    with reported(as_json=False), Setup() as setup:
+        candidates, staying = survey(_files(file, chosen_hosts(client)), only or ())
+        _preview(candidates, staying)
+        if not candidates:
+            say("There is nothing to import." + (f" No usable server is named {' or '.join(only)}." if only else ""))
+            raise typer.Exit(FAILED if only else 0)
+        plan = [] if keep else setup.hand_over(candidates, write=False)
+    if plan:
+        say("\nThen, for each server that works:")
+        show_plan(plan)
+    if dry_run:
+        say("\nThis was a dry run: nothing was changed.")
+        return
+    agree(yes)
+    if not run(lambda app, context: _take_over(app, context, candidates, keep)):
+        raise typer.Exit(FAILED)
+
+
+def _files(file: Path | None, hosts: Sequence["Host"]) -> list[tuple[Path, "Host | None"]]:
+    from sutler.hosts.known import known_hosts
+
+    if file is None:
+        return [(host.file, host) for host in hosts or known_hosts()]
+    real = os.path.realpath(file.expanduser())
+    host = next((host for host in known_hosts() if os.path.realpath(host.file) == real), None)
+    return [(host.file if host else file.expanduser().absolute(), host)]
+
+
+def _preview(candidates: Sequence["Candidate"], staying: Sequence[str]) -> None:
+    from sutler.hosts.launcher import shell_line
+
+    if candidates:
+        say("These servers will run as they do now, with no sandbox and no approvals:")
+    for candidate in candidates:
+        server = candidate.server
+        say(f"  {server.name}, from {', '.join(short(place.path) for place in candidate.places)}")
+        say(f"    {server.url or shell_line(server.argv)}" + (f"  (in {server.cwd})" if server.cwd else ""))
+        for name, value in (server.env | server.headers).items():
+            say(f"    {name} = {value}")
+        for name in candidate.secrets:
+            say(f"    {name} moves to Sutler's secrets")
+    for reason in staying:
+        say(reason)
+
+
+async def _take_over(app: "App", context: Context, candidates: Sequence["Candidate"], keep: bool) -> bool:
+    """Whether everything moved."""
+    from sutler.hosts.setup import Setup
+
+    working = [candidate for candidate in candidates if await _bring(app, context, candidate)]
+    steps = []
+    if working and not keep:
+        with Setup() as setup:
+            steps = setup.hand_over(working, write=True)
+        show_outcome((), steps)
+    for path in {place.path for candidate in working for place in candidate.places if not place.host}:
+        say(f"{short(path)} is not a host's own file, so it is unchanged. Remove these servers from it yourself.")
+    if any(step.state == "change" for step in steps):
+        if any(candidate.secrets for candidate in working):
+            say("The backups still hold the keys. You may delete them: `sutler uninstall` restores the entries anyway.")
+        say("Restart the hosts.")
+    return len(working) == len(candidates) and not any(step.problem for step in steps)
+
+
+async def _bring(app: "App", context: Context, candidate: "Candidate") -> bool:
+    from sutler.broker.bring import bring
+
+    name, secrets = candidate.server.name, app.machine.secrets
+    for value in candidate.secrets.values():
+        secrets.conceal(value)
+    try:
+        answer = await bring(app.broker, context, candidate.server, secrets=candidate.secrets)
+    except SutlerError as error:
+        error.message, error.details = secrets.redact([error.message, error.details])
+        error.next = "Correct its entry, then import it again."
+        note(f"{name} did not work, so it stays where it is.")
+        show_error(error)
+        return False
+    say(f"Imported {name} as {answer['alias']}, with {answer['total']} capabilities.")
+    return True

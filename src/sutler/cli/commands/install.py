@@ -1,0 +1,120 @@
+"""`sutler install`, `uninstall` and `hint`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import AsJson, say, show_json
+from sutler.cli.running import FAILED, require_terminal
+from sutler.cli.steps import Clients, DryRun, Yes, agree, chosen_hosts, reported, show_outcome, show_plan
+
+if TYPE_CHECKING:
+    from sutler.hosts.install import Step
+
+DEFAULT_PORT = 8765
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(install)
+    cli.command()(uninstall)
+    cli.command()(hint)
+
+
+def install(
+    client: Clients = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    hot_mount: Annotated[
+        bool, typer.Option("--hot-mount", help='Show new tools to every host at once: sets mount = "always".')
+    ] = False,
+    with_hook: Annotated[
+        bool, typer.Option("--with-hook", help="Remind the agent of Sutler at each prompt, with `sutler hint`.")
+    ] = False,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Point the hosts at one resident Sutler, and write its service file.")
+    ] = False,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help=f"For --shared; default {DEFAULT_PORT}.")] = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, resolve_path=True, help="For --shared: the hosts' project."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register Sutler with the hosts on this machine, and give them its skill."""
+    from sutler.hosts.setup import Options, Setup, present_hosts
+
+    if (port or project) and not shared:
+        raise typer.BadParameter("--port and --project go with --shared.")
+    if shared and not dry_run:
+        require_terminal("install --shared")
+    options = Options(with_hook, hot_mount, (port or DEFAULT_PORT) if shared else None, project)
+    with reported(as_json), Setup() as setup:
+        hosts = chosen_hosts(client) or present_hosts(setup.home)
+        _carry_out(
+            lambda write: setup.install(hosts, options, write=write),
+            lambda steps: setup.after_install(hosts, options, steps),
+            dry_run=dry_run,
+            yes=yes,
+            as_json=as_json,
+        )
+
+
+def uninstall(client: Clients = None, dry_run: DryRun = False, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Take Sutler out of the hosts, and give them back the servers that were imported."""
+    from sutler.hosts.known import known_hosts
+    from sutler.hosts.setup import Setup
+
+    with reported(as_json), Setup() as setup:
+        hosts = chosen_hosts(client) or known_hosts()
+        _carry_out(
+            lambda write: setup.uninstall(hosts, write=write),
+            setup.after_uninstall,
+            dry_run=dry_run,
+            yes=yes,
+            as_json=as_json,
+        )
+
+
+def hint(
+    phase: Annotated[
+        str | None, typer.Option(help="Print this phase's skills: plan, execute, transfer, summarize.")
+    ] = None,
+    event: Annotated[str | None, typer.Option(help="Wrap the text in the JSON that this hook event takes.")] = None,
+    home: Annotated[str | None, typer.Option(help="The state folder, in place of SUTLER_HOME.")] = None,
+) -> None:
+    """Print the one-line planning reminder, for a host's prompt hook."""
+    from sutler.cli.hint import main
+
+    given = {"phase": phase, "event": event, "home": home}
+    raise typer.Exit(main([f"--{name}={value}" for name, value in given.items() if value]))
+
+
+def _carry_out(
+    work: Callable[[bool], list["Step"]],
+    advice: Callable[[Sequence["Step"]], list[str]],
+    *,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """`work(write)` gives the plan, and then does it."""
+    steps = plan = work(False)
+    changing = any(step.state == "change" for step in plan)
+    if not as_json:
+        show_plan(plan)
+    if not dry_run:
+        agree(yes or not changing)
+        steps = work(True)
+    notes = ["This was a dry run: nothing was changed."] if dry_run else advice(steps)
+    troubled = any(step.problem for step in steps)
+    if as_json:
+        show_json({"status": "error" if troubled else "ok", "dry_run": dry_run, "steps": steps, "notes": notes})
+    else:
+        say()
+        show_outcome(plan, () if dry_run else steps)
+        for line in notes:
+            say(line)
+    if troubled:
+        raise typer.Exit(FAILED)

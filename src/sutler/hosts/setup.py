@@ -1,0 +1,139 @@
+"""One run of `install` or `uninstall` over several hosts, and what the owner must do afterwards."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from sutler.core.errors import SutlerError
+from sutler.hosts import launcher
+from sutler.hosts.document import snippet
+from sutler.hosts.edits import Edit
+from sutler.hosts.importing import Candidate, handover
+from sutler.hosts.install import Step, alone, install
+from sutler.hosts.known import Host, known_hosts
+from sutler.hosts.ledger import Ledger
+from sutler.hosts.registration import registration_of, token_of
+from sutler.hosts.service import service_for
+from sutler.hosts.uninstall import uninstall
+from sutler.hosts.wanted import Change, changes_for
+from sutler.system.home import Home
+from sutler.system.machine import Machine
+from sutler.system.settings import load_settings
+
+
+class Options(msgspec.Struct, frozen=True):
+    hook: bool = False
+    hot_mount: bool = False
+    port: int | None = None  # of the resident Sutler; None: each host starts its own
+    project: Path | None = None  # that the hosts' tokens name
+
+
+def present_hosts(home: Home) -> list[Host]:
+    hosts = known_hosts()
+    if present := [host for host in hosts if host.is_present()]:
+        return present
+    entry = {"command": (argv := launcher.command("serve"))[0], "args": argv[1:], "env": launcher.environment(home)}
+    text = snippet(Path("mcp.json"), [(("mcpServers", launcher.NAME), entry)])
+    message = f"None of these hosts was found: {', '.join(host.title for host in hosts)}."
+    raise SutlerError("no_hosts", message, f"Name one with --client, or give any other host this entry:\n{text}")
+
+
+class Setup:
+    """The state is opened only for tokens and imported entries, so a plain plan leaves no trace."""
+
+    def __init__(self) -> None:
+        self.home = Home.locate()
+        self._ledger = Ledger(self.home, lambda: self._machine.secrets)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "_machine" in vars(self):
+            self._machine.audit.close()
+            self._machine.store.close()
+
+    def install(self, hosts: Sequence[Host], options: Options, *, write: bool) -> list[Step]:
+        if not write:
+            return install([c for host in hosts for c in self._changes(host, options)], self._ledger, write=False)
+        with alone(self._ledger):
+            return [step for host in hosts for step in self._install(host, options)]
+
+    def hand_over(self, imported: Sequence[Candidate], *, write: bool) -> list[Step]:
+        with alone(self._ledger) if write else contextlib.nullcontext():
+            return install(handover(imported, self.home), self._ledger, write=write)
+
+    def uninstall(self, hosts: Sequence[Host], *, write: bool) -> list[Step]:
+        if not write or not (self._ledger.pages or self.uninstall(hosts, write=False)):
+            return uninstall(hosts, self._ledger, write=False)
+        with alone(self._ledger):
+            holders = [host for host in hosts if token_of(registration_of(host))]
+            steps = uninstall(hosts, self._ledger, write=True)
+            self._revoke_unused(holders)
+            return steps
+
+    def after_install(self, hosts: Sequence[Host], options: Options, steps: Sequence[Step]) -> list[str]:
+        changed = {step.file for step in steps if step.state == "change"}
+        restart = dict.fromkeys(step.host for step in steps if step.state == "change")
+        notes = []
+        if launcher.is_temporary():
+            notes.append("This Sutler is a temporary copy that may vanish. Install it for good, then repeat this.")
+        for host in hosts:
+            if host.id == "codex" and str(host.settings) in changed:
+                notes.append("Codex runs a new hook only after you have trusted it: type /hooks there.")
+            if options.port and not host.url_key:
+                notes.append(f"{host.title} takes no address in its file, so it starts a Sutler of its own.")
+        if options.hook and (lacking := [host.title for host in hosts if not host.hooks]):
+            notes.append(f"No prompt hook that reaches the model is known for {', '.join(lacking)}.")
+        if options.port:
+            service = service_for(self.home, options.port)
+            start = service.start if service else f"sutler serve --http {options.port}"
+            notes.append(f"Start the shared Sutler with: {start}")
+        if restart:
+            return [*notes, f"Restart {', '.join(restart)} to load Sutler."]
+        return [*notes, "Nothing was changed."]
+
+    def after_uninstall(self, steps: Sequence[Step]) -> list[str]:
+        changed = {step.file for step in steps if step.state == "change"}
+        if not changed:
+            return ["Nothing was changed." if steps else "Sutler is registered in none of these hosts."]
+        service = service_for(self.home, 0)
+        stop = (
+            [f"If the shared Sutler runs, stop it: {service.stop}"] if service and str(service.path) in changed else []
+        )
+        return [*stop, f"Restart the hosts. Sutler's sources, secrets and logs remain in {self.home.root}."]
+
+    @cached_property
+    def _machine(self) -> Machine:
+        return Machine(self.home, load_settings(self.home.config, os.environ))
+
+    def _install(self, host: Host, options: Options) -> list[Step]:
+        """A token is issued only when its host's file can take it, and is revoked when no file holds it."""
+        had_token = bool(token_of(registration_of(host)))
+        changes = self._changes(host, options)
+        if issuing := changes[0].private and install(changes[:1], self._ledger, write=False)[0].state == "change":
+            changes = self._changes(host, options, issue=True)
+        steps = install(changes, self._ledger, write=True)
+        self._revoke_unused([host] if had_token or issuing else [])
+        return steps
+
+    def _changes(self, host: Host, options: Options, *, issue: bool = False) -> list[Change]:
+        shared, service = None, None
+        if options.port and host.url_key:
+            from sutler.hosts.shared import Sharing
+
+            shared = Sharing(self._machine).address_for(host, options.port, options.project, issue=issue)
+            service = service_for(self.home, options.port)
+        changes = changes_for(host, self.home, hook=options.hook, hot_mount=options.hot_mount, shared=shared)
+        return [*changes, Change(host, service.path, (Edit("file", (), service.text),))] if service else changes
+
+    def _revoke_unused(self, hosts: Sequence[Host]) -> None:
+        if hosts:
+            from sutler.hosts.shared import Sharing
+
+            Sharing(self._machine).revoke_unused(hosts)

@@ -1,0 +1,193 @@
+"""Real hosts, registered by `sutler install`, reach a real server through Sutler. Only the model is scripted.
+
+Each host runs in a scratch home, with a dummy key, in a network namespace that has loopback alone.
+"""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.hosts.homes import save, snapshot
+from tests.support import programs, scripted_model
+from tests.support.scratch import SUTLER
+
+pytestmark = pytest.mark.heavy
+
+ISOLATED = programs.ROOT / "bench" / "isolated.sh"
+HOST_SECONDS = 240
+PROGRAMS = {
+    "claude": ("claude-code", "@anthropic-ai/claude-code@2.1.358", "@anthropic-ai/claude-code-linux-*/claude"),
+    "codex": ("codex", "@openai/codex@0.177.3", "@openai/codex-linux-*/vendor/*/bin/codex"),
+    "gemini": ("gemini-cli", "@google/gemini-cli@0.72.0", ".bin/gemini"),
+}
+VARIABLES = {
+    "ANTHROPIC_BASE_URL": scripted_model.URL,
+    "ANTHROPIC_API_KEY": "dummy",
+    "ENABLE_TOOL_SEARCH": "false",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "GOOGLE_GEMINI_BASE_URL": scripted_model.URL,
+    "GEMINI_API_KEY": "dummy",
+    "GEMINI_CLI_TRUST_WORKSPACE": "true",
+}
+CODEX_SETTINGS = f"""# a scripted model
+model = "fake"
+model_provider = "fake"
+check_for_update_on_startup = false
+analytics.enabled = false
+
+[model_providers.fake]
+name = "fake"
+base_url = "{scripted_model.URL}/v1"
+wire_api = "responses"
+"""
+GEMINI_SETTINGS = """{
+  // a scripted model
+  "security": {"auth": {"selectedType": "gemini-api-key"}},
+  "privacy": {"usageStatisticsEnabled": false},
+  "general": {"enableAutoUpdate": false}
+}
+"""
+SUTLER_SETTINGS = 'registry_url = ""\nembedding_model = "off"\nsecret_store = "file"\n'  # Codex passes on no variables
+
+SERVER = "npm:@modelcontextprotocol/server-memory@2025.11.25"
+CONSIDER = {"task": "remember facts in a knowledge graph"}
+ADD = {"identifier": SERVER, "alias": "memory"}
+ENTITIES = {"entities": [{"name": "Ada", "entityType": "person", "observations": ["counts to forty-two"]}]}
+CREATE = {"name": "memory.create_entities", "arguments": ENTITIES}
+READ = {"name": "memory.read_graph", "arguments": {}}
+
+
+class RealHost:
+    def __init__(self, sutler, program):
+        name, package, pattern = PROGRAMS[program]
+        if subprocess.run([ISOLATED, "true"], capture_output=True).returncode:
+            pytest.skip("needs a network namespace: unshare and ip")
+        (sutler.folder / "bin" / program).symlink_to(
+            min(programs.npm(name, package).glob(pattern), key=lambda p: len(str(p)))
+        )
+        self.sutler, self.program = sutler, program
+        self.env = sutler.env | VARIABLES | {"PATH": f"{sutler.folder / 'bin'}:{sutler.env['PATH']}:/usr/sbin"}
+        save(sutler.state / "config.toml", SUTLER_SETTINGS)
+        save(sutler.home / ".codex/config.toml", CODEX_SETTINGS)
+        save(sutler.home / ".gemini/settings.json", GEMINI_SETTINGS)
+
+    def run(self, *argv):
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": HOST_SECONDS}
+        done = subprocess.run([ISOLATED, *map(str, argv)], env=self.env, cwd=self.sutler.project, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def install(self, *flags):
+        return self.run(*SUTLER, "install", "--yes", "--client", self.program, *flags)
+
+    def converse(self, script, *words):
+        """The requests that offered tools, as the model received them."""
+        requests = save(self.sutler.folder / "requests.jsonl", "")
+        file = save(self.sutler.folder / "script.json", json.dumps(script))
+        self.run(sys.executable, scripted_model.__file__, file, requests, self.program, *words)
+        return [request for request in map(json.loads, requests.read_text().splitlines()) if request.get("tools")]
+
+
+@pytest.fixture
+def downloaded(sutler):
+    """The server's package is in the state folder, since the hosts have no network. It is not connected."""
+    offline = dict(sutler.env)
+    sutler.allow_installs()
+    assert sutler.json("add", SERVER, "--alias", "earlier")["status"] == "ok"
+    assert sutler.json("remove", "earlier")["status"] == "ok"
+    sutler.env = offline
+
+
+def latest(request):
+    """What the conversation gained last: the result of the call before."""
+    conversation = request.get("messages") or request.get("input") or request["contents"]
+    results = [item for item in conversation if item.get("role") != "system"]
+    return json.dumps(results[-1]).replace("\\", "")
+
+
+def offered(request):
+    return json.dumps(request["tools"])
+
+
+def check_journey(sutler, requests):
+    assert '"verdict":"add"' in latest(requests[1]) and "server-memory" in latest(requests[1])
+    assert '"status":"ok"' in latest(requests[2])
+    assert "counts to forty-two" in latest(requests[4])
+    calls = [record for record in sutler.audit("call") if record["door"] != "probe"]
+    assert [record["status"] for record in calls] == ["ok", "ok"]
+
+
+def journey(prefix, third=None):
+    first = [[f"{prefix}capability_consider", CONSIDER], [f"{prefix}capability_add", ADD]]
+    return [*first, third or [f"{prefix}capability_invoke", CREATE], [f"{prefix}capability_invoke", READ]]
+
+
+def test_claude_code_considers_adds_and_invokes(sutler, downloaded):
+    claude = RealHost(sutler, "claude")
+    claude.install("--with-hook")
+    requests = claude.converse(journey("mcp__sutler__"), "-p", "go", "--allowedTools", "mcp__sutler")
+    check_journey(sutler, requests)
+    assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
+    assert "memory__create_entities" not in offered(requests[-1])
+
+
+def test_claude_code_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloaded):
+    claude = RealHost(sutler, "claude")
+    claude.install("--hot-mount")
+    mounted = "mcp__sutler__memory__create_entities"
+    requests = claude.converse(
+        journey("mcp__sutler__", [mounted, ENTITIES]), "-p", "go", "--allowedTools", "mcp__sutler"
+    )
+    assert mounted not in offered(requests[1]) and mounted in offered(requests[2])
+    check_journey(sutler, requests)
+
+
+def test_codex_considers_adds_and_invokes(sutler, downloaded):
+    codex = RealHost(sutler, "codex")
+    codex.install("--with-hook")
+    owner_agreed = ["-c", 'mcp_servers.sutler.default_tools_approval_mode="approve"', "--dangerously-bypass-hook-trust"]
+    requests = codex.converse(journey("mcp__sutler/"), "exec", "--skip-git-repo-check", *owner_agreed, "go")
+    check_journey(sutler, requests)
+    assert "While you plan, call Sutler" in json.dumps(requests[0]) and "sutler/SKILL.md" in json.dumps(requests[0])
+
+
+def test_gemini_cli_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloaded):
+    gemini = RealHost(sutler, "gemini")
+    gemini.install("--with-hook")
+    mounted = "mcp_sutler_memory__create_entities"
+    words = ["-m", "gemini-2.5-flash", "--approval-mode", "yolo", "-p", "go"]
+    requests = gemini.converse(journey("mcp_sutler_", [mounted, ENTITIES]), *words)
+    assert mounted not in offered(requests[1]) and mounted in offered(requests[2])
+    check_journey(sutler, requests)
+    assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
+
+
+def test_claude_code_keeps_its_agent_from_the_state_and_the_owners_commands(sutler):
+    claude = RealHost(sutler, "claude")
+    claude.install()
+    command = " ".join(SUTLER)
+    script = [
+        ["Read", {"file_path": str(sutler.state / "config.toml")}],
+        ["Bash", {"command": f"{command} approve abc"}],
+        ["Bash", {"command": f"{command} hint"}],
+    ]
+    requests = claude.converse(script, "-p", "go", "--allowedTools", "Bash", "Read")
+    assert "denied" in latest(requests[1]) and "denied" in latest(requests[2])
+    assert "While you plan" in latest(requests[3])
+
+
+def test_claude_codes_own_rewrite_of_its_file_is_undone_too(sutler):
+    claude = RealHost(sutler, "claude")
+    save(sutler.home / ".claude.json", '{\r\n\t"mcpServers": {"git": {"command": "git-mcp"}}\r\n}\r\n')
+    save(sutler.home / ".claude/settings.json", '{"model": "sonnet"}')
+    before = snapshot(sutler.home)
+    assert "claude mcp add" in claude.install("--with-hook")
+    assert "sutler: " in claude.run("claude", "mcp", "list")
+    installed = snapshot(sutler.home)
+    claude.install("--with-hook")
+    assert snapshot(sutler.home) == installed
+    claude.run(*SUTLER, "uninstall", "--yes")
+    assert snapshot(sutler.home).items() >= before.items()
