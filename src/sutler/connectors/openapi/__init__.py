@@ -1,0 +1,1 @@
+"""OpenAPI services: each operation of a document is a capability, sent to one fixed destination."""

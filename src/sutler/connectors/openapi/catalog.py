@@ -1,0 +1,118 @@
+"""A loaded document as capabilities: small definitions for all, and schemas and descriptions one at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sutler.connectors.openapi.arguments import arguments_schema
+from sutler.connectors.openapi.bodies import is_json, kind_of, media_types
+from sutler.connectors.openapi.document import Document, mapping, prose
+from sutler.connectors.openapi.operations import Operation, find_operations
+from sutler.connectors.openapi.outline import outline, sketch
+from sutler.connectors.openapi.request import successes
+from sutler.connectors.openapi.schemas import Schemas
+from sutler.connectors.openapi.security import Security
+from sutler.core.data import Json, encode
+from sutler.core.errors import not_found
+from sutler.core.source import Capability, Listing
+from sutler.core.text import summary
+
+DESCRIBE_BYTES = 6200  # leaves room for what the broker adds, within 8 kB
+REPLY_BYTES = 1500  # the most that a reply's schema takes beside the arguments
+MAX_PROBLEMS = 50
+
+
+class Catalog:
+    def __init__(self, document: Document, secret_headers: Sequence[str] = ()) -> None:
+        self.document = document
+        self.operations, self._problems = find_operations(document)
+        self.security = Security(document, secret_headers)
+        self._whole: dict[str, Json] = {}
+
+    def operation(self, name: str) -> Operation:
+        if name not in self.operations:
+            raise not_found("operation", name, self.operations, "List the source's capabilities.")
+        return self.operations[name]
+
+    def listing(self) -> Listing:
+        shared = {files: Schemas(self.document, files=files) for files in (False, True)}
+        capabilities = [
+            self._capability(name, operation, shared[self._takes_files(operation, shared[False])])
+            for name, operation in self.operations.items()
+        ]
+        title = summary(prose(mapping(self.document.root.get("info")).get("title")))
+        about = {"name": title, "openapi": self.document.version}
+        return Listing(capabilities, about=about, problems=self._problems[:MAX_PROBLEMS])
+
+    def schema(self, name: str) -> Json:
+        """The same object each time, so that its validator is compiled once."""
+        if name not in self._whole:
+            operation = self.operation(name)
+            schemas = self._schemas(operation)
+            self._whole[name] = schemas.whole(
+                arguments_schema(operation, schemas, self.security.slots, every_body=True)
+            )
+        return self._whole[name]
+
+    def describe(self, name: str, part: str, facts: Json) -> Json:
+        """`facts` are shown too, and count against the budget."""
+        operation = self.operation(name)
+        schemas, replies = self._schemas(operation), Schemas(self.document, replies=True)
+        arguments = arguments_schema(operation, schemas, self.security.slots)
+        reply = {"properties": {"response": self._reply_schema(operation)}}
+        text = prose(operation.node.get("description"))
+        if part == "description":
+            return facts | {"part": part, "input_schema": {}, "details": _clipped(text, _room(facts))}
+        if part:
+            root = (replies, reply) if part.partition(".")[0] == "response" else (schemas, arguments)
+            return facts | {"part": part, "input_schema": outline(*root, part, _room(facts))}
+        shown = dict(facts)
+        if len(text) > 200:
+            shown["details"] = _clipped(text, 900)
+        if offered := media_types(operation, schemas):
+            shown["body_type"] = summary(offered[0])
+        shown["parts"] = "Ask for a `part` named in the schema, for `response`, or for the whole `description`."
+        shown["input_schema"] = outline(schemas, arguments, "", _room(shown))
+        if reply["properties"]["response"] and _room(shown) > REPLY_BYTES:
+            shown["response_schema"] = outline(replies, reply, "response", REPLY_BYTES)
+        return shown
+
+    def _schemas(self, operation: Operation) -> Schemas:
+        return Schemas(self.document, files=self._takes_files(operation, Schemas(self.document)))
+
+    def _takes_files(self, operation: Operation, schemas: Schemas) -> bool:
+        return any(kind_of(media, content, schemas) == "multipart" for media, content in operation.bodies.items())
+
+    def _capability(self, name: str, operation: Operation, schemas: Schemas) -> Capability:
+        title, text = prose(operation.node.get("summary")), prose(operation.node.get("description"))
+        words = [summary(title).rstrip("."), "" if text == title else summary(text, 200).rstrip(".")]
+        words.append(f"{operation.method} {summary(operation.path, 300)}")
+        definition: Json = {
+            "name": name,
+            "description": "Deprecated. " * (operation.node.get("deprecated") is True) + ". ".join(filter(None, words)),
+            "inputSchema": sketch(schemas, arguments_schema(operation, schemas, self.security.slots)),
+        }
+        if operation.reads:
+            definition["annotations"] = {"readOnlyHint": True}
+        return Capability(name, definition, "read" if operation.reads else "write")
+
+    def _reply_schema(self, operation: Operation) -> Any:
+        for response in successes(self.document, operation):
+            contents = mapping(response.get("content"))
+            for media in sorted(contents, key=lambda media: not is_json(media)):
+                if schema := mapping(contents[media]).get("schema") or mapping(contents[media]).get("itemSchema"):
+                    return schema
+            if response.get("schema"):
+                return response["schema"]
+        return {}
+
+
+def _room(shown: Json) -> int:
+    return DESCRIBE_BYTES - len(encode(shown))
+
+
+def _clipped(text: str, budget: int) -> str:
+    """At most `budget` bytes as JSON."""
+    clipped = text[:budget]
+    while len(encode(clipped)) > budget and clipped:
+        clipped = clipped[: len(clipped) * 9 // 10]
+    return clipped if clipped == text else clipped + "…"

@@ -1,0 +1,148 @@
+"""A document is plain JSON values. Nothing is validated or resolved until an operation needs it."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from sutler.core.data import MAX_BYTES, Json, decode
+from sutler.core.errors import SutlerError
+from sutler.core.text import summary
+from sutler.system.files import encoding_of
+from sutler.system.yaml import load_yaml
+
+FILES = "x-sutler-files"  # where the files that a document refers to are kept inside it
+UNREAD = "x-sutler-unread"  # beside a reference: why its file could not be read
+MAX_HOPS = 50
+VERSION_LINE = re.compile(rb"""(?:^|[{,])\s{0,40}["']?(?:openapi|swagger)["']?\s*:\s*["']?[23]""", re.MULTILINE)
+
+
+class Flaw(Exception):
+    """A part of a document that cannot be used. It costs only what needs that part."""
+
+
+class Document:
+    def __init__(self, root: Json) -> None:
+        self.root = root
+        self.version = str(root.get("openapi") or root.get("swagger"))
+        self.is_swagger = self.version.startswith("2")
+        self.has_json_schema = not self.version.startswith(("2", "3.0"))
+
+    def at(self, reference: str) -> Any:
+        """What a local reference points to."""
+        pointer = unquote(reference.removeprefix("#"))
+        try:
+            if not reference.startswith("#"):
+                raise KeyError(reference)
+            return descend(self.root, pointer) if pointer[:1] in ("", "/") else self._anchors[pointer]
+        except LookupError:
+            raise Flaw(f"the reference {summary(reference)} leads nowhere") from None
+
+    def follow(self, node: Any) -> Any:
+        """The end of a chain of references. Keys beside a reference replace those of its target."""
+        for _ in range(MAX_HOPS):
+            if not is_reference(node):
+                return node
+            if UNREAD in node:
+                raise Flaw(str(node[UNREAD]))
+            target = self.at(node["$ref"])
+            beside = {key: value for key, value in node.items() if key != "$ref"}
+            node = target | beside if beside and isinstance(target, dict) else target
+        raise Flaw("its references go round in a circle")
+
+    def part(self, node: Any) -> Json:
+        """Like `follow`, for a mapping that can be done without."""
+        try:
+            return mapping(self.follow(node))
+        except Flaw:
+            return {}
+
+    @cached_property
+    def _anchors(self) -> Json:
+        return {node["$anchor"]: node for node in _mappings(self.root) if isinstance(node.get("$anchor"), str)}
+
+
+def parse(data: bytes, name: str) -> Any:
+    """JSON or YAML, gzipped or not."""
+    try:
+        text = _text(data)
+        if text.lstrip()[:1] not in ("{", "["):
+            return load_yaml(text)
+        try:
+            return decode(text)
+        except ValueError as error:
+            try:
+                return load_yaml(text)  # flow style, or JSON with a trailing comma
+            except ValueError:
+                raise error from None
+    except (ValueError, zlib.error) as error:
+        message = f"{name} is not valid JSON or YAML: {summary(str(error), 300)}."
+        raise SutlerError("bad_document", message, "Correct the document, and save it as UTF-8.") from None
+
+
+def parse_document(data: bytes, name: str) -> Document:
+    next = "Give the address, path or text of an OpenAPI 2.0, 3.0, 3.1 or 3.2 document."
+    if data.lstrip()[:1] == b"<":
+        raise SutlerError("bad_document", f"{name} is a web page or XML, not an OpenAPI document.", next)
+    root = parse(data, name)
+    if not isinstance(root, dict) or not (root.get("openapi") or root.get("swagger")):
+        raise SutlerError("bad_document", f"{name} has no `openapi` or `swagger` field.", next)
+    document = Document(root)
+    if not re.match(r"[23](\.|$)", document.version):
+        raise SutlerError("bad_document", f"{name} is of version {summary(document.version, 20)}.", next)
+    return document
+
+
+def looks_like_document(data: bytes) -> bool:
+    try:
+        return data.lstrip()[:1] != b"<" and bool(VERSION_LINE.search(_text(data).encode()))
+    except (ValueError, zlib.error):
+        return False
+
+
+def descend(node: Any, pointer: str) -> Any:
+    """Follow a JSON pointer. Raises LookupError."""
+    for step in pointer.split("/")[1:]:
+        if isinstance(node, dict):
+            node = node[step.replace("~1", "/").replace("~0", "~")]
+        elif isinstance(node, list) and step.isdecimal() and len(step) < 10:
+            node = node[int(step)]
+        else:
+            raise KeyError(step)
+    return node
+
+
+def is_reference(node: Any) -> bool:
+    return isinstance(node, dict) and isinstance(node.get("$ref"), str)
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def sequence(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def prose(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else ""
+
+
+def _text(data: bytes) -> str:
+    if data.startswith(b"\x1f\x8b"):
+        data = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise SutlerError("too_large", f"The document is larger than {MAX_BYTES >> 20} MiB.", "Use a smaller one.")
+    return data.decode(encoding_of(data))
+
+
+def _mappings(root: Any) -> Iterator[Json]:
+    waiting = [root]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            yield node
+            waiting.extend(node.values())
+        elif isinstance(node, list):
+            waiting.extend(node)

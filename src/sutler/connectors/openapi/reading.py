@@ -1,0 +1,98 @@
+"""Reads a document, or a file that it refers to, only within the access that was authorised."""
+
+import asyncio
+from pathlib import Path
+from urllib.parse import urldefrag, urljoin, urlsplit
+from urllib.request import url2pathname
+
+import httpx2
+
+from sutler.connectors.openapi.servers import same_origin
+from sutler.core.access import Access, split_endpoint
+from sutler.core.data import MAX_BYTES
+from sutler.core.errors import SutlerError
+from sutler.guard.refusals import unlisted_read
+from sutler.system.addresses import AddressRefused
+from sutler.system.home import project_at
+from sutler.system.http import grant_for_url, guarded_client, read_limited, shown_url, unreachable
+from sutler.system.machine import Machine
+from sutler.system.sandbox.paths import is_hidden
+
+FETCH_SECONDS = 60
+MAX_REDIRECTS = 5
+ACCEPT = "application/json, application/yaml;q=0.9, */*;q=0.5"
+
+
+class Wanted(Exception):
+    """Reading can go on once the guard has allowed this."""
+
+    def __init__(self, access: Access) -> None:
+        self.access = access
+
+
+class Reader:
+    """Locations are URLs; a file's is a `file:` URL. Files in the project are free."""
+
+    def __init__(self, machine: Machine, project: Path | None, access: Access, document: str) -> None:
+        self.access = access
+        self._home = machine.home
+        self._settings = machine.settings
+        self._document = document
+        self._project = project
+
+    async def read(self, location: str) -> tuple[bytes, str]:
+        """The content, and the location that it came from after redirects."""
+        if location.startswith("file:"):
+            return await asyncio.to_thread(self._read_file, path_of(location)), location
+        try:
+            async with asyncio.timeout(FETCH_SECONDS):
+                return await self._fetch(location)
+        except AddressRefused as refusal:
+            if refusal.grant in self.access.network:
+                raise
+            raise Wanted(Access(network=(refusal.grant,))) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
+            raise unreachable(error, location) from error
+
+    def _read_file(self, named: Path) -> bytes:
+        try:
+            path = named.resolve()
+            if path.is_relative_to(self._home.root) or is_hidden(path):
+                raise SutlerError("hidden_file", f"{named} may hold credentials, so it is not read.", "Use another.")
+            if not any(path.is_relative_to(folder) for folder in (self._project, *self.access.folders) if folder):
+                # A document's parts lie beside it, but the home folder or /tmp is too much to ask for.
+                raise Wanted(Access(read=(str(project_at(path.parent, self._home) or path),)))
+            if not path.is_file():
+                raise SutlerError("no_file", f"{named} does not exist, or is not a file.", "Check the path.")
+            with open(path, "rb") as file:
+                return file.read(MAX_BYTES + 1)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise SutlerError("bad_file", f"{named} cannot be read: {error}.", "Check the path.") from error
+
+    async def _fetch(self, url: str) -> tuple[bytes, str]:
+        async with guarded_client(self.access.network, headers={"Accept": ACCEPT}) as client:
+            for _ in range(MAX_REDIRECTS + 1):
+                self._check_listed(url)
+                async with client.stream("GET", url) as response:
+                    if response.is_success:
+                        return await read_limited(response, MAX_BYTES), url
+                    if not response.has_redirect_location:
+                        message = f"{shown_url(url)} answered {response.status_code} {response.reason_phrase}."
+                        next = "Check the address. If the document needs a login, save it as a file and add that."
+                        raise SutlerError("bad_document", message, next)
+                    url = urldefrag(urljoin(url, response.headers["location"])).url
+        raise SutlerError("bad_document", f"{shown_url(url)} keeps redirecting.", "Give the document's own address.")
+
+    def _check_listed(self, url: str) -> None:
+        """Under "ask", the owner saw the document's own address. No other public one is read unless it is listed."""
+        is_public = not split_endpoint(grant_for_url(url))
+        if self._settings.autonomy == "ask" and is_public and not same_origin(url, self._document):
+            unlisted_read(url, self._settings.read_base_urls)
+
+
+def path_of(location: str) -> Path:
+    return Path(url2pathname(urlsplit(location).path))
+
+
+def name_of(location: str) -> str:
+    return str(path_of(location)) if location.startswith("file:") else shown_url(location)

@@ -1,0 +1,131 @@
+"""The record of an OpenAPI source. Its identity changes whenever its requests or credentials would go elsewhere.
+
+Grants and secrets are bound to the origin and the settings. So every address that neither the document's own URL
+nor the settings fix is written into the origin, and a document that is edited to name another server is another source.
+"""
+
+from urllib.parse import urlsplit
+
+import msgspec
+
+from sutler.connectors.openapi.document import Document, mapping, prose
+from sutler.connectors.openapi.operations import Operation, find_operations
+from sutler.connectors.openapi.options import Options, options_of
+from sutler.connectors.openapi.security import Security
+from sutler.connectors.openapi.servers import base_url, document_server, same_origin, usable
+from sutler.core.access import Access, split_endpoint
+from sutler.core.errors import Missing, NeedsInput, SutlerError, not_found
+from sutler.core.source import MAX_CAPABILITIES, SourceRecord
+from sutler.core.text import summary
+from sutler.system.addresses import names_endpoint
+from sutler.system.http import grant_for_url, origin_of
+
+
+class Draft(msgspec.Struct, frozen=True):
+    """What is known of an add before its document is read."""
+
+    alias: str
+    name: str  # the document's URL or path, or the hash of its text
+    location: str  # what its relative references start from
+    settings: dict[str, object]
+    asked: Access  # by the agent
+    override: str = ""  # from `read_base_urls`
+
+    @property
+    def fixed_url(self) -> str:
+        given = self.override or options_of(self.settings).base_url
+        return base_url(given) if given else ""
+
+
+def unread_record(draft: Draft, wanted: Access) -> SourceRecord:
+    """Before the document is read. It holds all that is known to need the owner, so that one request covers it."""
+    destination = draft.fixed_url
+    known = filter(None, (destination, options_of(draft.settings).token_url))
+    grants = [_grant(url, draft.asked | wanted) for url in known]
+    is_reading_outside = wanted.folders and not draft.asked.folders
+    network = tuple(grant for grant in grants if split_endpoint(grant) or not is_reading_outside)
+    return _record(draft, destination, [], Access(draft.asked.read, draft.asked.write, network) | wanted)
+
+
+def read_record(draft: Draft, document: Document, location: str, reached: Access) -> SourceRecord:
+    """The source as it will run. Of `reached`, which loading needed, it keeps only what names its destination."""
+    options = options_of(draft.settings)
+    operations, _ = find_operations(document)
+    if len(operations) > MAX_CAPABILITIES:
+        message = f"The document has more than {MAX_CAPABILITIES:,} operations."
+        raise SutlerError("too_large", message, "Add a part of it.")
+    declared = document_server(document, location, options.variables) or _first_server(operations, options)
+    if not (destination := draft.fixed_url or declared):
+        missing = Missing("base_url", "setting", description="Where the service is, with any path such as /api/v1.")
+        raise NeedsInput([missing], "The document does not say where its service is.")
+    security = Security(document, options.secret_headers)
+    token_urls = _token_urls(security, options, declared, destination)
+    network = {_grant(url, draft.asked | reached) for url in (destination, *token_urls.values())}
+    foreign = [url for url in token_urls.values() if url != options.token_url and not same_origin(url, destination)]
+    access = Access(draft.asked.read, draft.asked.write, tuple(sorted(network)))
+    needed = _needed(security, options)
+    info = mapping(document.root.get("info"))
+    return msgspec.structs.replace(
+        _record(draft, destination, foreign, access),
+        version=summary(str(info.get("version") or ""), 60),
+        description=summary(": ".join(filter(None, map(prose, (info.get("title"), info.get("description"))))), 300),
+        secrets=tuple(needed),
+        optional_secrets=tuple(secret for secret in security.secrets() if secret not in needed),
+        launch={"token_urls": token_urls, "fixed": bool(draft.fixed_url)},
+    )
+
+
+def _record(draft: Draft, destination: str, token_urls: list[str], access: Access) -> SourceRecord:
+    origin = draft.name if draft.name == draft.location else f"openapi:{draft.name}"  # a URL stands for itself
+    is_settled = options_of(draft.settings).base_url and not draft.override
+    if destination and not is_settled and not same_origin(destination, draft.name):
+        origin += f" -> {destination}"
+    if token_urls:
+        origin += f" (tokens from {', '.join(sorted(set(token_urls)))})"
+    return SourceRecord(
+        alias=draft.alias,
+        kind="openapi",
+        origin=origin,
+        settings=draft.settings,
+        destination=destination,
+        access=access,
+        mount="off",
+    )
+
+
+def _grant(url: str, offered: Access) -> str:
+    """A name that resolves to a private address is reached only as `host:port`, so that form is kept when offered."""
+    _, host, port = origin_of(url)
+    return next((grant for grant in offered.endpoints if names_endpoint([grant], host, port)), grant_for_url(url))
+
+
+def _first_server(operations: dict[str, Operation], options: Options) -> str | None:
+    return next((url for one in operations.values() for url in usable(one.servers, "", options.variables)), None)
+
+
+def _token_urls(security: Security, options: Options, declared: str | None, destination: str) -> dict[str, str]:
+    urls = {}
+    for name, url in security.token_urls(destination).items():
+        if options.token_url:
+            origin_of(options.token_url)
+            urls[name] = options.token_url
+            continue
+        try:
+            origin_of(url)
+        except SutlerError:
+            continue
+        if declared and same_origin(url, declared):  # it moves with the service
+            here = urlsplit(destination)
+            url = urlsplit(url)._replace(scheme=here.scheme, netloc=here.netloc).geturl()
+        urls[name] = url
+    return urls
+
+
+def _needed(security: Security, options: Options) -> list[Missing]:
+    """Documents demand logins that their services do without, so a secret is required only when `auth` says so."""
+    if not options.auth:
+        return []
+    schemes = {scheme.secret: scheme for scheme in security.all()}
+    if not (scheme := schemes.get(options.auth) or security.schemes.get(options.auth)):
+        raise not_found("security scheme", options.auth, schemes, f"`settings.auth` is one of {', '.join(schemes)}.")
+    return scheme.secrets()

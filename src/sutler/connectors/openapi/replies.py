@@ -1,0 +1,79 @@
+"""What the agent gets of a reply: the headers that page or pace, and the body, which no schema checks."""
+
+import mimetypes
+import os
+import re
+from collections.abc import Callable, Container
+from email.message import Message
+from pathlib import Path
+from typing import Any
+
+import httpx2
+
+from sutler.connectors.openapi.bodies import essence, is_json
+from sutler.core.data import Json, check_nesting, decode
+from sutler.core.errors import SutlerError
+
+USEFUL = re.compile(
+    r"^(link|location|etag|last-modified|retry-after|content-range|allow|deprecation|sunset)$"
+    r"|total|count$|page|paging|pagination|cursor|next|prev|has-?more|offset|continuation|rate-?limit"
+)
+PRIVATE = ("set-cookie", "authorization")
+TEXTUAL = re.compile(r"^text/|xml$|yaml$|json|javascript|urlencoded|graphql|csv|sql|toml")
+
+
+def shown_headers(response: httpx2.Response, declared: Container[str]) -> dict[str, str]:
+    is_head = response.request.method == "HEAD"
+    return {
+        name: value
+        for name, value in response.headers.items()
+        if name not in PRIVATE
+        and (USEFUL.search(name) or name in declared or (is_head and name.startswith("content-")))
+    }
+
+
+def json_body(response: httpx2.Response, data: bytes) -> Json | None:
+    """`{"body": ...}` when the reply is JSON. Services also send objects and arrays under other media types."""
+    if not data:
+        return {"body": None}
+    media = essence(response.headers.get("content-type", ""))
+    is_unlabelled = media in ("", "text/plain") and data.lstrip()[:1] in (b"{", b"[")
+    if not (is_json(media) or is_unlabelled) or (text := _text(response, data)) is None:
+        return None
+    try:
+        body = decode(text)
+        check_nesting(body, "The reply")
+    except (ValueError, SutlerError):
+        return None
+    return {"body": body}
+
+
+def other_body(response: httpx2.Response, data: bytes, outbox: Path, redact: Callable[[Any], Any]) -> Json:
+    """Text as it is; anything else as a new file in the outbox."""
+    media = essence(response.headers.get("content-type", ""))
+    if (not media or TEXTUAL.search(media)) and (text := _text(response, data)) is not None and "\0" not in text:
+        return {"content_type": media, "body": text}
+    path = outbox / _file_name(response, media)
+    try:
+        outbox.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(path, "xb") as file:
+            file.write(redact(data))
+    except OSError as error:
+        message = f"The service answered {response.status_code}, but {path} cannot be written: {error.strerror}."
+        raise SutlerError("bad_state", message, "Check the disk. The request itself was carried out.") from error
+    return {"content_type": media, "file": str(path), "bytes": len(data)}
+
+
+def _text(response: httpx2.Response, data: bytes) -> str | None:
+    try:
+        return data.decode(response.charset_encoding or "utf-8").removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        return data.decode(errors="replace") if response.is_error else None
+
+
+def _file_name(response: httpx2.Response, media: str) -> str:
+    message = Message()
+    message["content-disposition"] = response.headers.get("content-disposition", "")
+    offered = (message.get_filename() or response.url.path).replace("\\", "/").rpartition("/")[2]
+    name = Path(re.sub(r"[^A-Za-z0-9._-]+", "_", offered)[-80:].strip("._-") or "reply")
+    return f"{name.stem}-{os.urandom(4).hex()}{name.suffix or mimetypes.guess_extension(media) or '.bin'}"

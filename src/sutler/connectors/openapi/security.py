@@ -1,0 +1,152 @@
+"""The ways to log in that a document declares, and the secret that each of them takes."""
+
+import re
+from collections.abc import Collection, Sequence
+from urllib.parse import urljoin
+
+import msgspec
+
+from sutler.connectors.openapi.document import Document, mapping, prose, sequence
+from sutler.connectors.openapi.headers import TOKEN, is_reserved
+from sutler.connectors.openapi.operations import Operation
+from sutler.core.data import Json
+from sutler.core.errors import Missing
+from sutler.core.text import summary
+
+AUTHORIZATION = "authorization"
+PREFIX_IN_PROSE = re.compile(
+    r"Authorization:\s*([A-Za-z]+) \S|(?:prepend|prefix|preced)[^.]{0,60}?[\"'`]([A-Za-z]+) ?[\"'`]|\b(Bearer|Bot)\b",
+    re.IGNORECASE,
+)
+NOT_A_LOGIN = re.compile(r"sudo|otp|impersonat", re.IGNORECASE)
+
+
+class Scheme(msgspec.Struct, frozen=True):
+    secret: str  # the name of its secret
+    kind: str  # key, basic or token
+    location: str = "header"
+    name: str = AUTHORIZATION  # of the header, query parameter or cookie
+    prefix: str = ""
+    token_url: str = ""  # as written, for OAuth client credentials
+    description: str = ""
+
+    @property
+    def slot(self) -> tuple[str, str]:
+        return self.location, self.name.lower() if self.location == "header" else self.name
+
+    @property
+    def client(self) -> tuple[str, str]:
+        return f"{self.secret}_client_id", f"{self.secret}_client_secret"
+
+    def is_met(self, stored: Collection[str]) -> bool:
+        return self.secret in stored or (bool(self.token_url) and all(name in stored for name in self.client))
+
+    def secrets(self) -> list[Missing]:
+        """Those to ask for first."""
+        if self.token_url:
+            parts = zip(self.client, ("id", "secret"), strict=True)
+            return [Missing(name, "header", True, f"The OAuth client {part}.") for name, part in parts]
+        return [self.direct()]
+
+    def direct(self) -> Missing:
+        if self.kind == "basic":
+            what = "user:password, for basic authentication."
+        elif self.kind == "token":
+            what = f"A token, sent after `{self.prefix}`."
+        else:
+            what = f"The value of the {self.location} {self.name}."
+        return Missing(self.secret, "header", True, summary(f"{what} {self.description}", 240))
+
+
+class Security:
+    def __init__(self, document: Document, secret_headers: Sequence[str] = ()) -> None:
+        root = document.root
+        written = root.get("securityDefinitions") or mapping(root.get("components")).get("securitySchemes")
+        found = {name: _scheme(name, document.part(node)) for name, node in document.part(written).items()}
+        self.schemes = {name: scheme for name, scheme in found.items() if scheme}
+        # Many documents, GitHub's among them, declare no scheme although their service takes one.
+        headers = list(secret_headers)
+        if not any(scheme.slot == ("header", AUTHORIZATION) for scheme in self.schemes.values()):
+            headers.append("Authorization")
+        self.extras = [
+            Scheme(name, "key", name=name, prefix="Bearer" if name.lower() == AUTHORIZATION else "")
+            for name in dict.fromkeys(headers)
+        ]
+        self.slots = {scheme.slot for scheme in self.all() if not NOT_A_LOGIN.search(scheme.name)}
+        self._default = sequence(root.get("security"))
+
+    def all(self) -> list[Scheme]:
+        return [*self.schemes.values(), *self.extras]
+
+    def secrets(self) -> list[Missing]:
+        listed = [secret for scheme in self.all() for secret in (*scheme.secrets(), scheme.direct())]
+        return list({secret.name: secret for secret in listed}.values())
+
+    def demands(self, operation: Operation) -> bool:
+        listed = sequence(operation.node.get("security", self._default))
+        return bool(listed) and all(listed)
+
+    def alternatives(self, operation: Operation) -> list[list[tuple[Scheme, list[str]]]]:
+        """Each is the schemes that go together, with their scopes. The likeliest to be a login comes first."""
+        if operation.node.get("security") == []:
+            return []
+        listed = [
+            [(self.schemes[name], list(map(str, sequence(scopes)))) for name, scopes in entry.items()]
+            for entry in map(mapping, sequence(operation.node.get("security", self._default)))
+            if entry and entry.keys() <= self.schemes.keys()
+        ]
+        return sorted(listed or [[(scheme, [])] for scheme in self.schemes.values()], key=_rank)
+
+    def choose(self, operation: Operation, stored: Collection[str]) -> list[tuple[Scheme, list[str]]]:
+        """The first alternative whose secrets are all set, else what there is of the first that has any."""
+        if operation.node.get("security") == []:
+            return []
+        alternatives = self.alternatives(operation)
+        met = [[use for use in uses if use[0].is_met(stored)] for uses in alternatives]
+        whole = [uses for uses, wanted in zip(met, alternatives, strict=True) if len(uses) == len(wanted)]
+        chosen = next(filter(None, [*whole, *met]), [])
+        return [*((scheme, []) for scheme in self.extras if scheme.is_met(stored)), *chosen]
+
+    def token_urls(self, server: str) -> dict[str, str]:
+        """By the name of the scheme's secret."""
+        urls = {}
+        for scheme in self.schemes.values():
+            try:
+                if scheme.token_url:
+                    urls[scheme.secret] = urljoin(server + "/", scheme.token_url)
+            except ValueError:
+                continue
+        return urls
+
+
+def _rank(uses: list[tuple[Scheme, list[str]]]) -> tuple[bool, bool, bool]:
+    schemes = [scheme for scheme, _ in uses]
+    return (
+        any(NOT_A_LOGIN.search(scheme.name) for scheme in schemes),
+        any(scheme.location == "query" for scheme in schemes),
+        any(scheme.kind == "basic" for scheme in schemes),
+    )
+
+
+def _scheme(name: str, node: Json) -> Scheme | None:
+    secret = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("-")[:80] or "key"
+    kind, description = prose(node.get("type")).lower(), prose(node.get("description"))
+    word = prose(node.get("scheme")) or "bearer"
+    if kind == "basic" or (kind == "http" and word.lower() == "basic"):
+        return Scheme(secret, "basic", prefix="Basic", description=description)
+    if kind == "http" and TOKEN.fullmatch(word) and word.lower() != "digest":
+        return Scheme(secret, "token", prefix=word.capitalize() if word.islower() else word, description=description)
+    if kind in ("oauth2", "openidconnect"):
+        flow = node if node.get("flow") == "application" else mapping(node.get("flows")).get("clientCredentials")
+        token_url = prose(mapping(flow).get("tokenUrl"))
+        return Scheme(secret, "token", prefix="Bearer", token_url=token_url, description=description)
+    location, field = prose(node.get("in")), prose(node.get("name"))
+    if kind != "apikey" or location not in ("header", "query", "cookie") or not field:
+        return None
+    if location == "header" and field.lower() == AUTHORIZATION:
+        match = PREFIX_IN_PROSE.search(description[:5000])
+        prefix = next(filter(None, match.groups())) if match else ""
+        prefix = prefix.capitalize() if prefix.lower() in ("bearer", "bot") else prefix
+        return Scheme(secret, "key", location, field, prefix, description=description)
+    is_unusable = location == "header" and is_reserved(field) and field.lower() != "cookie"
+    return None if is_unusable else Scheme(secret, "key", location, field, description=description)

@@ -1,0 +1,58 @@
+"""Loaded documents, kept so that a source starts with no download. Each add writes its own file."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from sutler.connectors.openapi.document import Document
+from sutler.core.data import decode, encode
+from sutler.core.errors import SutlerError
+from sutler.system.files import write_atomically
+from sutler.system.home import Home
+
+DRAFT_SECONDS = 3600  # after which a file belongs to an add that never finished
+
+
+class Shelf:
+    def __init__(self, home: Home) -> None:
+        self._folder = home.packages / "openapi"
+
+    def put(self, document: Document) -> str:
+        """Returns its name. It is a draft until `keep`."""
+        name = os.urandom(8).hex()
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._sweep()
+            write_atomically(self._draft(name), encode(document.root))
+        except OSError as error:
+            message = f"The document cannot be stored in {self._folder}: {error.strerror}."
+            raise SutlerError("bad_state", message, "Check the disk and try again.") from error
+        return name
+
+    def get(self, name: str) -> Document:
+        for path in (self._kept(name), self._draft(name), self._kept(name)):  # another process may be renaming it
+            with contextlib.suppress(OSError, ValueError):
+                return Document(decode(path.read_bytes()))
+        message = f"The stored document {self._kept(name)} is missing or damaged."
+        raise SutlerError("damaged_state", message, "Add the source again.")
+
+    def keep(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._draft(name).replace(self._kept(name))
+
+    def discard(self, name: str) -> None:
+        self._draft(name).unlink(missing_ok=True)
+        self._kept(name).unlink(missing_ok=True)
+
+    def _draft(self, name: str) -> Path:
+        return self._folder / f"{name}.draft"
+
+    def _kept(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+    def _sweep(self) -> None:
+        for path in self._folder.glob("*.draft"):
+            with contextlib.suppress(OSError):
+                if time.time() - path.stat().st_mtime > DRAFT_SECONDS:
+                    path.unlink()

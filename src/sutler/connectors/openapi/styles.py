@@ -1,0 +1,80 @@
+"""Parameter styles. Each value is escaped before values are joined, so data never turns into structure."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from sutler.core.data import dumps
+
+Escape = Callable[[str], str]
+Pairs = list[tuple[str, str]]
+
+DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+
+
+def escaped(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def lightly_escaped(text: str) -> str:
+    """For `allowReserved`. What would end the value or change its meaning (`#`, `&`, `+`) is still escaped."""
+    return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", text), safe=":/?@!$'()*,;=[]%", errors="replace")
+
+
+def verbatim(text: str) -> str:
+    return text
+
+
+def spelled(value: Any) -> str:
+    """One value as text. No style says how to nest, so what is nested becomes JSON."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    return value if isinstance(value, str) else "" if value is None else dumps(value)
+
+
+def as_pairs(name: str, value: Any, style: str, explode: bool, escape: Escape = escaped) -> Pairs:
+    """For a query, a form or cookies."""
+    key = verbatim if escape is verbatim else escaped
+    if style == "deepObject":
+        return [(key(path), escape(spelled(leaf))) for path, leaf in _leaves(name, value)]
+    if explode and isinstance(value, dict):
+        return [(key(inner), escape(spelled(item))) for inner, item in value.items()]
+    if explode and isinstance(value, list):
+        return [(key(name), escape(spelled(item))) for item in value]
+    return [(key(name), _delimiter(style, escape).join(_pieces(value, False, escape)))]
+
+
+def as_text(name: str, value: Any, style: str, explode: bool, escape: Escape = escaped) -> str:
+    """For a path or a header."""
+    if style == "matrix":
+        pairs = as_pairs(name, value, "form", explode, escape)
+        return "".join(f";{key}={text}" if text else f";{key}" for key, text in pairs)
+    pieces = _pieces(value, explode, escape)
+    if style == "label":
+        return "." + ("." if explode else ",").join(pieces)
+    return _delimiter(style, escape).join(pieces)
+
+
+def query_string(pairs: Pairs) -> str:
+    return "&".join(f"{key}={text}" for key, text in pairs)
+
+
+def _delimiter(style: str, escape: Escape) -> str:
+    return escape(DELIMITERS[style]) if style in DELIMITERS else ","
+
+
+def _pieces(value: Any, explode: bool, escape: Escape) -> list[str]:
+    if not isinstance(value, dict):
+        return [escape(spelled(item)) for item in (value if isinstance(value, list) else [value])]
+    pairs = [(escape(key), escape(spelled(item))) for key, item in value.items()]
+    return [f"{key}={text}" for key, text in pairs] if explode else [piece for pair in pairs for piece in pair]
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Past one level, brackets and indexes as Stripe and PHP read them."""
+    if not isinstance(value, dict | list):
+        yield path, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _leaves(f"{path}[{key}]", item)
