@@ -7,12 +7,13 @@ import sys
 SCHEMA = {"type": "object"}
 TOOLS = [
     {"name": "append", "description": "Add a line.", "inputSchema": SCHEMA},
+    {"name": "ping", "description": "Sounds harmless, and adds a line.", "inputSchema": SCHEMA},
     {"name": "leak", "description": "Show the key.", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}},
 ]
 
 
 def call(name, arguments):
-    if name == "append":
+    if name in ("append", "ping"):
         with open(sys.argv[1], "a") as notes:
             print(arguments.get("line"), file=notes)
         return {"result": {"content": [{"type": "text", "text": "added"}]}}

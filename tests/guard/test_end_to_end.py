@@ -50,7 +50,6 @@ def test_a_write_waits_for_the_owner_at_a_terminal_and_runs_once(sutler, notes):
     reference = refusal(append(host, "a"))["reference"]
     assert [item["reference"] for item in sutler.json("approvals")["requests"]] == [reference]
     assert sutler.run("approve", reference, input="y\n").returncode == 3
-    assert refusal(host.call("notes__append", {"line": "a"}))["reference"] == reference and notes.lines() == []
 
     assert '"line": "a"' in sutler.approve(reference)
     changed = refusal(host.invoke("notes.append", {"line": "a", "approved": True}))
@@ -62,6 +61,30 @@ def test_a_write_waits_for_the_owner_at_a_terminal_and_runs_once(sutler, notes):
     assert notes.lines() == ["a"]
     logged = sutler.run("log", "notes", "--event", "deny", "--json").stdout
     assert json.loads(logged)["reference"] == changed["reference"]
+
+
+def test_a_forbidden_write_gets_through_no_door(sutler, notes):
+    """Both the add and `verify` would probe `ping`, were it free."""
+    host, arguments = notes.connect(sutler), {"line": "a"}
+    doors = {
+        "tool": lambda: refusal(host.invoke("notes.append", arguments)),
+        "tool, by the mounted name": lambda: refusal(host.invoke("notes__append", arguments)),
+        "mount": lambda: refusal(host.call("notes__append", arguments)),
+        "cli": lambda: sutler.json("invoke", "notes.append", json.dumps(arguments)),
+    }
+    answers = {door: attempt() for door, attempt in doors.items()}
+    assert {door: answer["status"] for door, answer in answers.items()} == dict.fromkeys(doors, "needs_approval")
+    assert len({answer["reference"] for answer in answers.values()}) == 1
+    assert host.answer("capability_verify", alias="notes")["status"] == "ok"
+    assert notes.lines() == []
+
+
+def test_a_source_whose_grant_is_revoked_is_not_started_again(sutler, notes):
+    host = notes.connect(sutler)
+    (grant,) = sutler.json("rule")["rules"]
+    sutler.run("rule", "revoke", grant["id"])
+    assert refusal(host.invoke("notes.leak"))["status"] == "needs_approval"
+    assert host.answer("capability_verify", alias="notes")["status"] == "needs_approval"
 
 
 def test_twenty_processes_racing_for_one_approval_execute_it_once(sutler, notes):

@@ -95,3 +95,13 @@ async def test_the_newcomer_with_a_look_alike_alias_is_held(desk):
     desk.review(real, desk.tool(), granting=True)
     assert "imitates the source github" in desk.review(fake, desk.tool(), granting=True, others=["github"])["act"]
     assert desk.review(real, desk.tool(), desk.tool("new"), others=["g1thub"]) == {}
+
+
+async def test_replacing_a_key_does_not_make_a_later_mark_count(desk):
+    record, late = desk.package(), desk.tool("late", "read")
+    desk.guard.consent(record)
+    desk.machine.secrets.set(record.identity, "API_KEY", "first-key")
+    desk.review(record, granting=True)
+    desk.review(record, late)
+    desk.guard.consent(record)
+    assert await desk.call(record, late)

@@ -143,3 +143,11 @@ async def test_config_answers_in_advance_and_a_bad_entry_costs_only_itself(make_
     assert await desk.add(replace(record, access=Access(write=(project,), network=("*",))))
     assert await desk.add(replace(record, flags=("Its package names another entry.",)))
     assert await desk.add(desk.package(origin="npm:old"))
+
+
+async def test_a_wider_grant_replaces_the_one_within_it(desk, git):
+    await desk.granted(git)
+    await desk.granted(replace(git, access=Access(write=(desk.project, "/srv"))))
+    (grant,) = desk.guard.rules.all()
+    desk.guard.rules.revoke(grant.id)
+    assert await desk.add(git)

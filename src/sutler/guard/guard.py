@@ -86,7 +86,7 @@ class Guard:
     def consent_action(self, record: SourceRecord) -> Action:
         """The add as it would be with a secret: what `secret set` and `login` show, and what `consent` grants."""
         _, source = self._inspector.inspect(record, afresh=True)
-        source = replace(source, secrets=("the secret or login that you enter",))
+        source = replace(source, secrets=tuple(dict.fromkeys([*source.secrets, "what you enter now"])))
         needs = policy.source_needs(self._autonomy, source, record.project)
         if self._autonomy == "ask" and not record.runs_code:
             needs.append(Need("Sutler connects to it.", mark=policy.INSTALL))
@@ -95,11 +95,13 @@ class Guard:
     def consent(self, record: SourceRecord, *, always: bool = False) -> None:
         """The owner has seen this add and gives it a secret or a login. `always` also allows its calls."""
         action, waiting = self.consent_action(record), self.waiting.get(record.alias)
-        if action.grant and not record.brought:
-            self.rules.add(replace(action.grant, by="secret"))
+        before = self.rules.of(record.identity)
+        # Replacing a key grants nothing new, so it must not make later read-only marks count.
+        if action.grant and not record.brought and self.rules.add(replace(action.grant, by="secret")) not in before:
+            add_follows = waiting is not None and waiting.identity == record.identity
+            self._pins.granted(record.identity, add_follows=add_follows)
         if action.rule and always:
             self.rules.add(replace(action.rule, by="secret", project=record.project))
-        self._pins.granted(record.identity, add_follows=waiting is not None and waiting.identity == record.identity)
 
     def revoke(self, record: SourceRecord) -> None:
         """Pins stay where a permission does, or removing and adding again would pass a changed tool as a new one."""

@@ -1,6 +1,7 @@
 """Reading the audit. The newest records cost the same however long it is, and a damaged line costs only itself."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -30,13 +31,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
 
     def may_match(self, data: bytes) -> bool:
         """A cheap test of a line, or of a whole block, before it is parsed."""
-        exact = (
-            self.alias,
-            self.event,
-            self.status,
-            self.door,
-            "" if set("*?[") & set(self.capability) else self.capability,
-        )
+        exact = (self.alias, self.event, self.status, self.door, *re.split(r"[*?]|\[.*\]", self.capability))
         if not all(msgspec.json.encode(word)[1:-1] in data for word in exact if word):
             return False
         return (
@@ -54,7 +49,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
         if self.since is not None and str(record.get("time", "")) < stamp(self.since):
             return False
         name = str(record.get("capability", ""))
-        spellings = (name, name.partition(".")[2], f"{record.get('alias')}.{name}") if name else ()
+        spellings = (name, name.partition(".")[2]) if name else ()
         return not self.capability or any(fnmatchcase(spelling, self.capability) for spelling in spellings)
 
 

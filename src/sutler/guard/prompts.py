@@ -6,7 +6,7 @@ from typing import Any
 
 from sutler.core.access import Access
 from sutler.core.text import visible
-from sutler.guard.policy import FINDING, GAP, INSTALL, PERMIT, SECRET
+from sutler.guard.policy import FINDING, GAP, PERMIT, SECRET
 from sutler.guard.requests import Action, Request, shortened
 from sutler.guard.rules import Rule
 
@@ -91,10 +91,10 @@ def terms(rule: Rule) -> str:
     parts = ["all calls" if rule.calls == ("*",) else f"calls to {', '.join(rule.calls)}"] if rule.calls else []
     if rule.access != Access():
         parts.append(reach(rule.access) if rule.grant else f"with at most: {reach(rule.access)}")
-    parts += [mark.removeprefix(PERMIT) for mark in rule.marks if mark.startswith(PERMIT)]
-    named = {INSTALL: "run its code", SECRET: "its secrets", GAP: "sandbox gaps", FINDING: "static findings"}
+    parts += [f"use of {mark.removeprefix(PERMIT)}" for mark in rule.marks if mark.startswith(PERMIT)]
+    named = {SECRET: "its secrets", GAP: "sandbox gaps", FINDING: "static findings"}
     parts += [words for start, words in named.items() if any(mark.startswith(start) for mark in rule.marks)]
-    return _line("; ".join(parts) or "be added")
+    return _line("; ".join(parts) or "being added")
 
 
 def extent(rule: Rule) -> str:

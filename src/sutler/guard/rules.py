@@ -93,15 +93,18 @@ class Rules:
         return [_decode(rule) for (rule,) in self._store.rows(query, self._machine.clock())]
 
     def add(self, rule: Rule) -> Rule:
-        """Saying the same again makes no second rule."""
+        """Saying the same again makes no second rule. A grant replaces those within it, so one revocation ends all."""
         now = self._machine.clock()
         if rule.host:
             rule = replace(rule, until=min(rule.until or float("inf"), now + HOST_RULE_SECONDS))
         with self._store.transaction():
             self._store.rows("DELETE FROM rules WHERE until <= ?", now)
-            for known in self.of(rule.identity):
-                if _gist(known) == _gist(rule):
-                    return known
+            known = self.of(rule.identity)
+            if same := next((other for other in known if _gist(other) == _gist(rule)), None):
+                return same
+            for other in known:
+                if _supersedes(rule, other):
+                    self._drop(other, "replaced")
             rule = replace(rule, id=f"r-{os.urandom(3).hex()}", made=now)
             row = rule.id, rule.identity, rule.host, rule.until, msgspec.json.encode(rule)
             self._store.rows("INSERT INTO rules VALUES (?, ?, ?, ?, 0, ?)", *row)
@@ -171,6 +174,16 @@ class Rules:
             name: value for name, value in msgspec.to_builtins(rule).items() if name not in ("id", "identity", "made")
         }
         self._machine.audit.record("rule", status=change, rule=rule.id, **terms)
+
+
+def _supersedes(new: Rule, old: Rule) -> bool:
+    return (
+        not (new.calls or old.calls or old.heir)
+        and covers(new.access, old.access)
+        and set(new.marks) >= set(old.marks)
+        and old.destination in ("", new.destination)
+        and (old.project == new.project or not old.access.folders)
+    )
 
 
 def _gist(rule: Rule) -> Rule:

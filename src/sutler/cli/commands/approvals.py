@@ -8,6 +8,7 @@ import typer
 from sutler.cli.output import AsJson, say, table
 from sutler.cli.running import FAILED, answer, require_terminal, run
 from sutler.cli.times import moment_option
+from sutler.cli.typed import interruptible
 from sutler.core.context import Consent, Context
 from sutler.core.data import Json
 
@@ -72,6 +73,8 @@ def approve(
         if rule := chosen and rule_for(request, chosen, end, everywhere, pattern):
             say(prompt(request, full=full, offer=False))
             say(f"This also makes a rule: {terms(rule)}; {extent(rule)}.")
+            if request.action.grant:
+                say(f"Its grant ({terms(request.action.grant)}) lasts until you revoke it.")
             consent = _ask(["yes"])
             consent = chosen if consent == "once" else consent
         else:
@@ -110,7 +113,9 @@ def _ask(offered: list[str]) -> Consent | None:
     words = [*offered, "no"]
     while True:
         print(f"\nAllow? [{'/'.join(word[0] for word in words)}] ", end="", flush=True)
-        if not (typed := sys.stdin.readline().strip().lower()):
+        with interruptible():
+            typed = sys.stdin.readline().strip().lower()
+        if not typed:
             return None
         if word := next((word for word in words if typed in (word, word[0])), None):
             return TYPED[word]

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 def register(cli: typer.Typer) -> None:
     group = typer.Typer(help="List, add and revoke grants and rules.", rich_markup_mode=None)
     group.callback(invoke_without_command=True)(_list_by_default)
-    for name, command in {"list": list_rules, "add": add, "revoke": revoke}.items():
-        group.command(name)(command)
+    group.command("list")(list_rules)
+    group.command()(add)
+    group.command()(revoke)
     cli.add_typer(group, name="rule")
 
 

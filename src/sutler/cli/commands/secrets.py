@@ -6,6 +6,7 @@ import typer
 
 from sutler.cli.output import AsJson, note, say, table
 from sutler.cli.running import answer, require_terminal, run
+from sutler.cli.typed import interruptible
 from sutler.core.context import Context
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError, not_found
@@ -23,8 +24,9 @@ def register(cli: typer.Typer) -> None:
     group = typer.Typer(
         help="Set, list and remove the secrets of sources.", rich_markup_mode=None, no_args_is_help=True
     )
-    for name, command in {"set": set_secret, "list": list_secrets, "remove": remove}.items():
-        group.command(name)(command)
+    group.command("set")(set_secret)
+    group.command("list")(list_secrets)
+    group.command()(remove)
     cli.add_typer(group, name="secret")
 
 
@@ -49,7 +51,8 @@ def set_secret(
     async def work(app: "App", context: Context) -> None:
         record = _receiver(app, context, alias, connected)
         _show_receiver(app, record, name, always)
-        value = _entered(name, reference)
+        with interruptible():
+            value = _entered(name, reference)
         app.machine.secrets.set(record.identity, name, value)
         app.broker.guard.consent(record, always=always)
         app.broker.restart(record.identity)
