@@ -37,7 +37,7 @@ class Backend(msgspec.Struct, frozen=True):
         if access.write:
             gaps.append(
                 "Landlock alone cannot protect part of a writable folder: it could change git hooks and host settings "
-                "there, overwrite hidden files, and change the permissions of the owner's files anywhere."
+                "there, overwrite or uncover hidden files, and change the permissions of the owner's files anywhere."
             )
         if access.network and self.abi < PORT_RULES_ABI:
             gaps.append("This kernel's Landlock cannot limit TCP, so it could reach any address, private ones too.")

@@ -31,14 +31,14 @@ def plan(wish: Wish, program: str) -> Plan:
     mounts: Mounts = {"/proc": ["--proc"], "/dev": ["--dev"], "/tmp": ["--bind", view.temporary]}
     mounts |= _system_files(wish.scratch, names)
     mounts |= {path: ["--ro-bind", path] for path in view.readable}
-    mounts |= {path: ["--bind", path] for path in (*view.writable, *view.pinned)}
+    mounts |= {path: ["--bind", path] for path in view.writable}
     mounts |= {path: ["--ro-bind", path] for path in view.protected}
     masks = outermost([*_fewer(view.hidden, view), *view.sealed])
     mounts |= {path: ["--tmpfs"] if os.path.isdir(path) else ["--ro-bind", "/dev/null"] for path in masks}
     for link, target in view.links.items():
         if link not in mounts and (not view.shows(link) or covered(link, masks)):
             mounts[link] = ["--symlink", target]
-    if len(mounts) > MAX_MOUNTS:
+    if len(mounts) + len(view.pinned) > MAX_MOUNTS:
         raise StartFailure("The granted folders hold too many repositories and credential files. Grant smaller ones.")
     frozen = ["/", "/dev", *(path for path in masks if os.path.isdir(path))]
     if not view.shows("/tmp"):
@@ -52,6 +52,7 @@ def plan(wish: Wish, program: str) -> Plan:
     wrapper = [program, "--unshare-all", "--die-with-parent", "--hostname", HOST_NAME, "--cap-drop", "ALL"]
     if wish.access.network and os.getuid() == 0:  # for inside/enter.py, which then drops them
         wrapper += ["--cap-add", "CAP_NET_ADMIN", "--cap-add", "CAP_NET_BIND_SERVICE", "--cap-add", "CAP_SETPCAP"]
+    wrapper += _pins(view)
     for place in sorted(mounts, key=lambda path: path.split("/")):
         wrapper += [*mounts[place], place]
     for place in frozen:
@@ -65,6 +66,13 @@ def plan(wish: Wish, program: str) -> Plan:
         ports=[port for port in ports if port and port != wish.listens],
         names=names,
     )
+
+
+def _pins(view: View) -> list[str]:
+    """A folder that is a mount point anywhere in the namespace cannot be renamed. These mounts are made where /tmp
+    will cover them: at the folder's own path, one would also stop files from being moved into it."""
+    roots = [root for root in view.writable if any(within(path, root) for path in view.pinned)]
+    return [word for path in sorted({*roots, *view.pinned}) for word in ("--bind", path, f"/tmp/pins{path}")]
 
 
 def _system_files(scratch: str, names: dict[str, str]) -> Mounts:

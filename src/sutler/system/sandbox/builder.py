@@ -140,7 +140,9 @@ def _path(entries: list[str], usual: dict[str, str], view: View) -> str:
 
 
 def _variables(env: dict[str, str], wish: Wish, plan: Plan) -> dict[str, str]:
-    ours = {"HOME": wish.view.home, "TMPDIR": plan.temporary}
+    ours = {"HOME": wish.view.home, "TMPDIR": plan.temporary, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    if wish.view.hidden and not plan.ports:
+        ours["PYTHONPATH"] = os.pathsep.join(filter(None, [str(INSIDE / "python"), env.get("PYTHONPATH")]))
     java = f'-Djava.io.tmpdir="{plan.temporary}" -Duser.home="{wish.view.home}" -XX:-UsePerfData'
     if wish.proxy:
         for name in ("http_proxy", "https_proxy", "no_proxy"):

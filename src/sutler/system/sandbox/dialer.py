@@ -12,7 +12,7 @@ from sutler.core.access import endpoint
 from sutler.system import addresses
 
 CONNECT_SECONDS = 15
-REMEMBERED_SECONDS = 120  # how long a refusal may explain a failure
+REMEMBERED_SECONDS = 30  # how long a refusal may explain a failure
 MAX_NOTED = 1000  # a program that tries endless names must not fill the audit or the memory
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]

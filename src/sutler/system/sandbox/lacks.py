@@ -1,4 +1,4 @@
-"""Which further access explains a failure. It is only advice: the add that asks for it passes the guard as any other."""
+"""Which further access explains a failure. It is only advice: the add that asks for it still passes the guard."""
 
 import os
 import re
@@ -14,10 +14,12 @@ MAX_SUGGESTED = 5
 NEVER = ("/proc", "/dev", "/sys", "/etc", "/usr/bin", "/usr/lib", "/run", "/var/run")
 NOT_FOUND = re.compile(
     r"ENOENT|EACCES|EPERM|EROFS|no such (file|dir|path)|NoSuchPath|not found|not exist|n't exist|denied|read-?only"
-    r"|not permitted|not a (valid )?(git repo|dir|file)|(cannot|can't|unable to|could not|failed to) \w+|not accessible",
+    r"|not permitted|not a (valid )?(git repo|dir|file)|not accessible"
+    r"|(cannot|can't|unable to|could not|failed to) \w+",
     re.IGNORECASE,
 )
 READ_ONLY = re.compile(r"EROFS|read-?only (file ?system|database)", re.IGNORECASE)
+WRITING = re.compile(r"\b(writ(e|ing)|sav(e|ing)|creat(e|ing)|mkdir)\b", re.IGNORECASE)
 DENIED = re.compile(r"EACCES|EPERM|permission denied|not permitted", re.IGNORECASE)
 NO_NAME = r"ENOTFOUND|EAI_AGAIN|getaddrinfo|name resolution|not known|resolve host|translate host|NAME_NOT|UnknownHost"
 NO_NETWORK = re.compile(
@@ -27,7 +29,7 @@ NO_NETWORK = re.compile(
 HOST = r"(\[[0-9a-f:]+\]|localhost|[a-z0-9_-]+(?:\.[a-z0-9_-]+)+)"
 ENDPOINTS = (
     rf"\w://(?:[^\s/@]*@)?{HOST}(?::(\d+))?",
-    rf"(?<![\w./-])(localhost|\d+(?:\.\d+){{3}}|::1):(\d+)",
+    r"(?<![\w./-])(localhost|\d+(?:\.\d+){3}|::1):(\d+)",
     rf"""(?:host[= ]|server at |\()["']?{HOST}["']?(?: \([^)]*\))?,? (?:port[= ])?(\d+)""",
     rf"(?:ENOTFOUND|EAI_AGAIN|resolve host:|connecting to) {HOST}(?::(\d+))?",
 )
@@ -42,8 +44,10 @@ def lacked(failure: str, access: Access, view: View, refused: Sequence[str], sta
         if not os.path.isdir(folder) or folder == "/" or covered(path, (*NEVER, state)) or is_hidden(inner):
             continue
         if not view.shows(path):
-            if os.path.exists(path) or READ_ONLY.search(text) or DENIED.search(text):
-                (read if os.path.exists(path) else write).add(folder)
+            if WRITING.search(text) or READ_ONLY.search(text) or (DENIED.search(text) and not os.path.exists(path)):
+                write.add(folder)
+            elif os.path.exists(path):
+                read.add(folder)
         elif (READ_ONLY.search(text) or DENIED.search(text)) and not covered(path, view.writable):
             write |= {root for root in access.read if covered(path, [root]) and not is_protected(inner)}
     if not read and not write and READ_ONLY.search(text) and not access.write and "/" not in text:
@@ -67,7 +71,7 @@ def _paths(text: str, cwd: str) -> Iterator[str]:
     quoted = re.findall(r"""['"`‘]([^'"`’\n\0]*[/.][^'"`’\n\0]*)['"`’]""", text)
     bare = re.findall(r"""(?<![\w:/.'"`‘~-])/[^\s'"`,;:()\0]+""", text)
     for path in dict.fromkeys([*quoted, *(path.rstrip(".") for path in bare)]):
-        if path.startswith("/") or READ_ONLY.search(text) or DENIED.search(text):
+        if path.startswith("/") or re.search(rf"(denied|file system)(:|, \w+) .{re.escape(path)}", text):
             yield os.path.realpath(os.path.join(cwd, path.encode(errors="replace").decode()))
 
 

@@ -24,6 +24,7 @@ LINUX = (
             *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
             *("pki/ca-trust", "pki/java", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
             *("crypto-policies", "java*", "chromium*", "firefox*", "libreoffice", "ImageMagick-*", "python3*"),
+            *("apache2/mime.types", "httpd/mime.types", "httpd/conf/mime.types"),  # Python reads all that it finds
         )
     ),
 )

@@ -12,6 +12,7 @@ from sutler.system.addresses import AddressRefused, canonical
 from sutler.system.sandbox.dialer import Dialer, Stream
 
 HEAD_SECONDS = 60
+FIRST_WORD_SECONDS = 10
 HALF_CLOSED_SECONDS = 30  # for the program to hang up once the far end has
 MAX_CONNECTIONS = 256  # each costs Sutler two descriptors
 PIECE_BYTES = 1 << 16
@@ -56,7 +57,7 @@ class Proxy:
             url, host, port = _target(first, headers, tunnel)
             remote, upstream = await self.dialer.open(host, port, tunnel=tunnel or url.scheme == "https")
         except (AddressRefused, OSError, ValueError) as error:
-            if method != b"TUNNEL":
+            if method != b"TUNNEL" or await _speaks_http(reader):
                 writer.write(_refusal(error))
             return
         with contextlib.closing(remote[1]):
@@ -115,6 +116,14 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, limi
             writer.write_eof()
     except (OSError, RuntimeError):  # uvloop raises the second for a closed transport
         writer.close()
+
+
+async def _speaks_http(reader: asyncio.StreamReader) -> bool:
+    """The wait matters too: Node's fetch hangs for ever on a connection that closes before it has written."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(FIRST_WORD_SECONDS):
+            return bool(re.match(rb"[A-Z]+ \S+ HTTP/1", await reader.read(PIECE_BYTES)))
+    return False
 
 
 def _target(first: bytes, headers: list[bytes], tunnel: bool) -> tuple[SplitResult, str, int]:

@@ -29,7 +29,7 @@ class View(msgspec.Struct, kw_only=True):
     hidden: list[str] = []
     sealed: list[str] = []  # Sutler's state: hidden, and never to be changed
     protected: list[str] = []
-    pinned: list[str] = []  # writable, but not to be renamed: that would carry a protected file out of its rule
+    pinned: list[str] = []  # writable, but not to be renamed: that would carry a file out of its rule
 
     def shows(self, path: str) -> bool:
         return covered(path, self.readable) or covered(path, self.writable)
@@ -101,7 +101,8 @@ def apply_rules(view: View, surveyor: Surveyor, needed: Iterable[str]) -> None:
     kept = [path for path in _targets(protected, view) if path not in map(os.path.realpath, repositories)]
     view.protected = outermost(path for path in (*view.protected, *kept) if covered(path, view.writable))
     view.protected = [path for path in view.protected if not covered(path, view.hidden)]
-    above = {str(parent) for path in (*view.protected, *view.sealed) for parent in Path(path).parents}
+    ruled = (*view.protected, *view.hidden, *view.sealed)
+    above = {str(parent) for path in ruled for parent in Path(path).parents}
     view.pinned = [path for path in above if covered(path, view.writable) and path not in view.writable]
 
 

@@ -1,0 +1,112 @@
+"""Choosing a back end, and what each admits. Seatbelt's profile is checked as data: no test here runs it."""
+
+import re
+import sys
+
+import pytest
+
+from sutler.core.access import INTERNET, Access
+from sutler.core.errors import StartFailure
+from sutler.system.sandbox import landlock, seatbelt, selftest
+from sutler.system.sandbox.backend import Backend
+from sutler.system.sandbox.plan import Plan, Wish
+from sutler.system.sandbox.view import View
+
+pytestmark = pytest.mark.anyio
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+@pytest.mark.parametrize(
+    ("access", "asking"),
+    [
+        (Access(read=("/p",)), "none"),
+        (INTERNET, "old none"),
+        (Access(network=("a.example",)), "landlock old none"),
+        (Access(network=("localhost:5432",)), "landlock old none"),
+        (Access(network=("db.example:5432",)), "landlock old seatbelt none"),
+        (Access(write=("/p",)), "landlock old none"),
+        (Access(sandbox=False), ""),
+    ],
+)
+def test_each_back_end_admits_what_it_cannot_enforce(access, asking):
+    backends = {name: Backend(name, abi=4) for name in ("bubblewrap", "landlock", "seatbelt", "none")}
+    backends["old"] = Backend("landlock", abi=3)
+    assert {name for name, backend in backends.items() if backend.gaps(access)} == set(asking.split())
+
+
+async def test_with_no_sandbox_nothing_runs_unconfined_by_itself(make_rig, sutler):
+    with pytest.raises(StartFailure, match="must run in a sandbox"):
+        await make_rig(sandbox="none").run("touch", sutler.project / "ran")
+    assert not (sutler.project / "ran").exists()
+
+
+@linux
+async def test_a_back_end_that_lets_the_canary_out_is_not_used(make_rig, monkeypatch):
+    monkeypatch.setattr(selftest, "_missing", lambda backend: "")
+    monkeypatch.setattr(landlock, "plan", lambda wish: Plan(temporary=wish.view.temporary))
+    backend = make_rig(sandbox="landlock").processes.backend()
+    assert backend.name == "none" and "canary" in backend.why
+
+
+async def test_a_barred_bubblewrap_gives_way_to_landlock_and_says_why(make_rig, backend, sutler, monkeypatch):
+    (barred := sutler.folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: setting up uid map: denied' >&2; exit 1")
+    barred.chmod(0o755)
+    monkeypatch.setattr(selftest, "find_program", lambda *_: barred)
+    chosen = make_rig().processes.backend()
+    assert chosen.weaker and "uid map" in chosen.why
+    assert make_rig(sandbox="bubblewrap").processes.backend().name == "none"
+
+
+async def test_a_pass_is_remembered(make_rig, backend, monkeypatch):
+    monkeypatch.setattr(selftest, "_probe", lambda *_: "tested again")
+    assert make_rig(sandbox=backend).processes.backend().name == backend
+
+
+PROJECT = '/Users/o/my "app" (1)'
+
+
+def profile(access, proxy=None):
+    home = "/Users/o/.sutler/homes/t"
+    view = View(home=home, temporary="/private/tmp/s", readable=["/usr/bin"], writable=[PROJECT, home])
+    view.granted, view.pinned = [PROJECT], [f"{PROJECT}/.git"]
+    return seatbelt.profile(Wish(view=view, access=access, scratch="", proxy=proxy, listens=None))
+
+
+def decision(text, operation, path):
+    """The last rule for this operation whose filter matches."""
+    verdict = "deny"
+    for line in text.splitlines():
+        action, *operations = line[1:].partition("(")[0].split()
+        if any(operation.startswith(name.rstrip("*")) for name in operations):
+            for kind, quoted in re.findall(r'\((subpath|literal|regex) "((?:[^"\\]|\\.)*)"\)', line):
+                value = re.sub(r"\\(.)", r"\1", quoted)
+                patterns = {"regex": value, "literal": f"^{re.escape(value)}$", "subpath": f"^{re.escape(value)}(/|$)"}
+                verdict = action if re.search(patterns[kind], path) else verdict
+    return verdict
+
+
+def test_the_seatbelt_profile_keeps_the_file_rules():
+    text = profile(Access(write=(PROJECT,)))
+    assert text.startswith("(version 1)\n(deny default)")
+    expected = {
+        f"{PROJECT}/src/a.py": "allow allow",
+        f"{PROJECT}/.git/index": "allow allow",
+        f"{PROJECT}/not/yet/.ENV.local": "deny deny",
+        f"{PROJECT}/.git/hooks/pre-commit": "allow deny",
+        f"{PROJECT}/.mcp.json": "allow deny",
+        "/usr/bin/git": "allow deny",
+        "/Users/o/.sutler/homes/t/.npmrc": "allow allow",
+        "/Users/o/.sutler/state.db": "deny deny",
+        "/Users/o/diary": "deny deny",
+    }
+    operations = "file-read-data", "file-write-data"
+    assert {path: " ".join(decision(text, each, path) for each in operations) for path in expected} == expected
+    assert decision(text, "file-write-unlink", f"{PROJECT}/.git") == "deny"
+
+
+def test_the_seatbelt_profile_opens_only_the_proxy_and_granted_ports():
+    def ports(*arguments):
+        return re.findall(r'remote tcp "(.*?)"', profile(*arguments))
+
+    assert ports(Access()) == [] and "(allow network-outbound)" not in profile(Access())
+    assert ports(Access(network=("*", "127.0.0.1:5432")), 4000) == ["localhost:5432", "localhost:4000"]

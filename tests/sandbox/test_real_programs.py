@@ -1,0 +1,59 @@
+"""Demanding programs work within the default bounds."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from tests.sandbox.steps import plant
+from tests.support import programs
+from tests.support.scratch import eventually, free_port
+
+pytestmark = [pytest.mark.anyio, pytest.mark.heavy]
+
+
+async def test_chromium_takes_a_screenshot_of_a_granted_port(rig, serve_http, backend):
+    if backend == "landlock" and rig.processes.backend().abi < 9:
+        pytest.skip("Chromium needs a socket file, which this kernel's Landlock cannot confine")
+    chromium, page, picture = programs.debian("chromium", "chromium"), serve_http(), rig.home.outbox("t") / "page.png"
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
+    flags += ["--disable-dev-shm-usage"] * (backend == "landlock")
+    where = f"localhost:{page.port}"
+    await rig.output(chromium, *flags, f"--screenshot={picture}", f"http://{where}/", network=[where])
+    assert picture.read_bytes().startswith(b"\x89PNG") and page.seen
+
+
+async def test_psql_reaches_a_granted_database(rig, sutler):
+    tools = programs.conda("postgresql", "postgresql=17")
+    folder, port = sutler.cleanup.enter_context(tempfile.TemporaryDirectory()), free_port()
+    as_user = ["unshare", "--map-user=1", "--map-group=1"] * (os.geteuid() == 0)  # PostgreSQL refuses to be root
+    subprocess.run([*as_user, tools / "initdb", "-U", "me", "-N", folder], check=True, capture_output=True)
+    server = subprocess.Popen([*as_user, tools / "postgres", "-D", folder, "-p", str(port), "-k", ""])
+    sutler.cleanup.callback(server.wait)
+    sutler.cleanup.callback(server.terminate)
+    where = ["-h", "localhost", "-p", str(port), "-U", "me"]
+    eventually(lambda: subprocess.run([tools / "pg_isready", "-q", *where]).returncode == 0)
+    query = [tools / "psql", *where, "-Atc", "select 6 * 7", "postgres"]
+    assert await rig.output(*query, network=[f"localhost:{port}"]) == "42"
+    child, _ = await rig.spawn(*query)
+    assert await child.wait() != 0
+    assert child.lacked(child.stderr_tail()).network == (f"localhost:{port}",)
+
+
+@pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
+async def test_the_jvm_runs(rig, sutler):
+    body = 'java.io.File.createTempFile("abc", null); System.out.print(6 * 7);'
+    (source := sutler.project / "A.java").write_text(
+        f"class A {{ public static void main(String[] a) throws Exception {{ {body} }} }}"
+    )
+    assert await rig.output("java", source, read=[sutler.project]) == "42"
+
+
+async def test_a_server_that_loads_dotenv_starts_beside_a_hidden_file(rig, sutler):
+    python = programs.pypi("dotenv", "python-dotenv==1.1.1") / os.path.basename(sys.executable)
+    plant(sutler.project, ".env")[0].write_text("KEY=canary")
+    script = "import dotenv; print(dict(dotenv.dotenv_values('.env')))"
+    assert await rig.output(python, "-c", script, read=[sutler.project], cwd=sutler.project) == "{}"
