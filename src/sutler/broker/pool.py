@@ -157,11 +157,11 @@ class Pool:
             await self._list(instance)
         except Exception as error:
             self._retire(instance, now=True)
-            self._failed(instance, "start", error.message if isinstance(error, SutlerError) else repr(error))
+            self._failed(instance, "restore", error.message if isinstance(error, SutlerError) else repr(error))
             raise
         instance.ready, instance.used = True, time.monotonic()
         self._catalog.note_error(record.alias, None)
-        self._machine.audit.record("start", alias=record.alias, status="ok", sandbox=record.sandbox)
+        self._machine.audit.record("restore", alias=record.alias, status="ok", sandbox=record.sandbox)
         if instance.ended:
             self.on_ended(instance, instance.ended)
         elif instance.stale:

@@ -48,6 +48,7 @@ async def verify(broker: Broker, context: Context, alias: str) -> Json:
 async def _verify(broker: Broker, context: Context, alias: str) -> Json:
     stored = broker.catalog.get(alias, context)
     record = stored.record.within(context.project)
+    await broker.guard.authorise_add(record, context)  # its grant may have been revoked
     try:
         found = await examine(broker, record, context)
     except SutlerError as error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import typer
 
 from sutler.cli.output import note, show_error, show_json
+from sutler.cli.typed import interruptible
 from sutler.core.context import Consent, Context
 from sutler.core.data import Json
 from sutler.core.errors import NeedsApproval, NeedsInput, SutlerError
@@ -97,7 +98,8 @@ async def _confirm(prompt: str) -> Consent | None:
         "n": "deny",
         "no": "deny",
     }
-    return answers.get(sys.stdin.readline().strip().lower())
+    with interruptible():
+        return answers.get(sys.stdin.readline().strip().lower())
 
 
 class _Progress:

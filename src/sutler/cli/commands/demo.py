@@ -1,0 +1,87 @@
+"""`sutler demo`: the main job from end to end, in a state folder of its own."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from sutler.cli.commands.sources import show_verified
+from sutler.cli.output import say
+from sutler.cli.running import run
+from sutler.core.access import NO_ACCESS
+from sutler.core.context import Context
+from sutler.core.data import Json, dumps
+from sutler.core.errors import SutlerError
+from sutler.core.results import text_of
+from sutler.core.text import summary
+
+if TYPE_CHECKING:
+    from sutler.app import App
+
+# A need, and the call that an agent would make once it has read the tool list.
+NEEDS: list[tuple[str, str, Json]] = [
+    (
+        "convert a time between time zones",
+        "convert_time",
+        {"source_timezone": "Europe/Berlin", "time": "09:00", "target_timezone": "Asia/Tokyo"},
+    ),
+    (
+        "remember facts about people in a knowledge graph",
+        "create_entities",
+        {"entities": [{"name": "Ada Lovelace", "entityType": "person", "observations": ["wrote the first program"]}]},
+    ),
+]
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(demo)
+
+
+def demo() -> None:
+    """Find, add, verify, call and remove two real servers. Your own state is not touched."""
+    scratch = Path(tempfile.mkdtemp(prefix="sutler-demo-"))
+    os.environ |= {"SUTLER_HOME": str(scratch / "state"), "SUTLER_REGISTRY_URL": "", "SUTLER_EMBEDDING_MODEL": "off"}
+    try:
+        run(_meet_needs)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+async def _meet_needs(app: "App", context: Context) -> None:
+    from sutler.broker.add import add
+    from sutler.broker.remove import remove
+    from sutler.broker.search import search
+    from sutler.broker.verify import verify
+
+    broker = app.broker
+    if broker.machine.processes.backend().gaps(NO_ACCESS) and not context.confirm:
+        say("This machine has no full sandbox, so each add needs your approval. Run the demo in a terminal.")
+    for need, tool, arguments in NEEDS:
+        say(f'\n$ sutler search "{need}"')
+        results = (await search(broker, context, need, limit=1, where="registry"))["results"]
+        if not results:
+            raise SutlerError("not_found", f"Nothing was found for {need!r}.", "Run `sutler doctor`.")
+        say(f"{results[0]['name']}: {results[0]['description']}")
+
+        say(f"\n$ sutler add {results[0]['name']} --network none")
+        added = await add(broker, context, results[0]["name"], access={"network": False})
+        alias = added["alias"]
+        say(f"Added {alias} ({added['origin']} {added['version']}), sandbox: {added['sandbox']}.")
+        for repair in added.get("repairs", ()):
+            say(f"Repair: {repair}")
+
+        say(f"\n$ sutler verify {alias}")
+        show_verified(alias, await verify(broker, context, alias))
+
+        say(f"\n$ sutler invoke {alias}.{tool} '{dumps(arguments)}'")
+        result = await broker.path.call(f"{alias}.{tool}", arguments, context)
+        if result.get("isError"):
+            raise SutlerError("tool_error", text_of(result), "Run `sutler doctor`.")
+        say(summary(text_of(result), 400))
+
+        say(f"\n$ sutler remove {alias}")
+        await remove(broker, context, alias)
+        say(f"Removed {alias}.")

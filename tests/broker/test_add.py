@@ -1,0 +1,146 @@
+"""Adding, reconfiguring and verifying."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from sutler.broker.add import add
+from sutler.broker.describe import describe
+from sutler.broker.listing import list_sources
+from sutler.broker.mounts import mounted_sources
+from sutler.broker.remove import remove
+from sutler.broker.verify import verify
+from sutler.core.errors import SutlerError
+from sutler.core.results import text_of
+from tests.support.children import legacy_child
+from tests.support.scratch import fixture_command
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_slow_add_answers_in_progress_and_a_repeat_picks_it_up(make_broker, context, sutler):
+    broker, command = make_broker(), fixture_command("--slow-start", 1)
+    with pytest.raises(SutlerError) as waiting:
+        await add(broker, replace(context, patience=0.01), command, "fx")
+    assert waiting.value.code == "in_progress"
+    assert (await add(broker, context, command, "fx"))["total"] == 9
+    assert len(sutler.audit("verify")) == 1
+
+
+async def test_a_cancelled_add_leaves_nothing(make_broker, context):
+    broker, started = make_broker(), asyncio.Event()
+    watching = replace(context, progress=lambda *_: started.set())
+    adding = asyncio.create_task(add(broker, watching, fixture_command("--mute"), "fx"))
+    await started.wait()
+    adding.cancel()
+    await broker.tasks.wait(60)
+    assert not broker.catalog.visible(context)
+    assert not list(broker.machine.home.root.glob("homes/*"))
+
+
+async def test_a_source_stays_as_it_was_until_its_reconfiguration_succeeds(make_broker, context):
+    broker = make_broker(mount_timeout=20)
+    await add(broker, context, fixture_command(), "fx")
+    with pytest.raises(SutlerError):
+        await add(broker, context, "sh -c 'exit 1'", "fx")
+    assert text_of(await broker.path.call("fx.echo", {"text": "still"}, context)) == "still"
+    await add(broker, context, legacy_child(), "fx")
+    assert text_of(await broker.path.call("fx.revision", {}, context)) == "2025-06-18"
+
+
+async def test_swapping_files_for_network_wipes_the_outbox_and_remove_deletes_it(make_broker, context):
+    broker = make_broker()
+    outbox = Path((await add(broker, context, fixture_command(), "fx"))["outbox"])
+    (outbox / "copied").touch()
+    assert (await add(broker, context, fixture_command(), "fx", {"COLOUR": "red"}))["outbox"] == str(outbox)
+    assert (outbox / "copied").exists()
+    swapped = Path((await add(broker, context, fixture_command(), "fx", access={"network": True}))["outbox"])
+    assert not outbox.exists()
+    assert not list(swapped.iterdir())
+    await remove(broker, context, "fx")
+    assert not swapped.exists()
+
+
+async def test_folders_apply_only_in_the_project_where_they_were_granted(make_broker, context, sutler):
+    broker, other = make_broker(), replace(context, project=sutler.folder / "other")
+    other.project.mkdir()
+    await add(broker, context, fixture_command(), "fx")
+    assert list_sources(broker, other, "fx")["access"] == {}
+    await add(broker, other, fixture_command(), "fx")
+    for caller in (context, other):
+        assert list_sources(broker, caller, "fx")["access"] == {"read": [str(caller.project)]}
+
+
+async def test_a_default_alias_is_reused_for_the_same_thing_and_never_taken_from_another(make_broker, context):
+    broker = make_broker()
+    commands = (fixture_command(), fixture_command(), fixture_command("--noisy"))
+    assert [(await add(broker, context, command))["alias"] for command in commands] == [
+        "fixture",
+        "fixture",
+        "fixture-2",
+    ]
+
+
+async def test_verification_calls_harmless_tools_and_stores_the_evidence(make_broker, context):
+    broker = make_broker()
+    await add(broker, context, fixture_command(), "fx")
+    evidence = (await verify(broker, context, "fx"))["evidence"]
+    assert (evidence["verdict"], [probe["tool"] for probe in evidence["probes"]]) == (
+        "verified",
+        ["echo", "structured"],
+    )
+    assert (await describe(make_broker(), context, "fx.echo"))["evidence"] == evidence
+
+
+async def test_a_malformed_definition_costs_only_itself(make_broker, context):
+    broker = make_broker()
+    answer = await add(broker, context, legacy_child("--odd"), "kid")
+    assert [("no name" in text, "bad_schema" in text) for text in answer["warnings"]] == [(True, False)] * 2 + [
+        (False, True)
+    ]
+    for name in ("empty_schema", "remote_ref"):
+        assert text_of(await broker.path.call(f"kid.{name}", {"a": 1}, context)) == name
+
+
+async def test_whole_sources_are_mounted_up_to_the_limit_and_lists_are_paged(make_broker, context):
+    broker = make_broker(mount_limit=20)
+    for alias, tools in (("first", 9), ("large", 120), ("third", 11), ("fourth", 10)):
+        await add(broker, context, fixture_command("--tools", tools), alias)
+
+    def mounted(hot):
+        return [
+            one.record.alias
+            for one in mounted_sources(broker.catalog.visible(context), broker.machine.settings, hot=hot)
+        ]
+
+    assert mounted(hot=True) == ["first", "third"]
+    broker.catalog.amend("large", mount="owner")
+    assert (mounted(hot=True), mounted(hot=False)) == (["first", "large", "third"], ["large"])
+
+    names, page = [], {"next_cursor": None}
+    while "next_cursor" in page:
+        page = list_sources(broker, context, "large", page["next_cursor"])
+        names += [one["name"] for one in page["capabilities"]]
+    assert len(set(names)) == len(names) == page["total"] == 120
+
+
+@pytest.mark.parametrize(
+    ("more", "code"),
+    [
+        ({"alias": "../up"}, "bad_alias"),
+        ({"alias": "a__b"}, "bad_alias"),
+        ({"alias": "written"}, "bad_alias"),
+        ({"access": {"reed": ["."]}}, "bad_access"),
+        ({"access": {"read": ["nowhere"]}}, "bad_access"),
+        ({"access": {"read": ["~/.sutler"]}}, "bad_access"),
+        ({"access": {"network": ["localhost"]}}, "bad_access"),
+        ({"access": {"network": ["a b"]}}, "bad_access"),
+        ({"access": {"network": 1}}, "bad_access"),
+    ],
+)
+async def test_bad_arguments_are_refused_before_anything_runs(make_broker, context, more, code):
+    with pytest.raises(SutlerError) as refused:
+        await add(make_broker(), context, fixture_command(), **more)
+    assert refused.value.code == code

@@ -1,0 +1,81 @@
+"""Identifiers, aliases, mounted names, and which tools a probe may call."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sutler.broker.aliases import check_alias, default_alias, legal_alias
+from sutler.broker.identify import identify, unversioned
+from sutler.broker.mounts import MAX_NAME, mounted_name
+from sutler.broker.probes import choose_probes
+from sutler.core.errors import SutlerError
+from sutler.core.source import Capability
+
+
+@pytest.mark.parametrize(
+    ("identifier", "scheme", "alias"),
+    [
+        ("io.github.acme/weather-mcp@1.2.0", "registry", "weather"),
+        ("com.acme/mcp", "registry", "acme"),
+        ("npm:@modelcontextprotocol/server-memory@1.0.0", "npm", "memory"),
+        ("@scope/mcp-server", "npm", "scope"),
+        ("npx -y left-pad@latest --flag", "npm", "left-pad"),
+        ("PyPI:mcp-server-time==1.0", "pypi", "time"),
+        ("uvx mcp-server-git@2.0 -r .", "pypi", "git"),
+        ("python3 -S tools/notes/server.py", "command", "notes"),
+        ("https://mcp.linear.example/mcp", "url", "linear"),
+        ("a2a:http://127.0.0.1:9000", "a2a", "local"),
+        ("https://example.com/tool.mcpb", "mcpb", "example"),
+        ("docs/petstore.yaml", "openapi", "petstore"),
+        ('{"openapi": "3.0.0", "info": {"title": "Pet Shop"}}', "openapi", "pet-shop"),
+        ("openapi: 3.1.0\ninfo:\n  title: Museum\n", "openapi", "museum"),
+        ("ssh://me@desk", "ssh", "desk"),
+    ],
+)
+def test_an_identifier_has_one_meaning_and_a_telling_alias(tmp_path, identifier, scheme, alias):
+    meant = identify(identifier, tmp_path)
+    assert (meant.scheme, default_alias(meant.scheme, meant.target)) == (scheme, alias)
+
+
+@pytest.mark.parametrize(
+    ("identifier", "named"),
+    [
+        ("some-package-name", "pypi:some-package-name"),
+        ("com.acme/tool", "registry:"),
+        ("oci:acme/image", "npm"),
+        (" ", "URL"),
+    ],
+)
+def test_an_unclear_identifier_names_what_settles_it(tmp_path, identifier, named):
+    (tmp_path / "com.acme").mkdir()
+    (tmp_path / "com.acme/tool").touch()
+    with pytest.raises(SutlerError) as unclear:
+        identify(identifier, tmp_path)
+    assert named in unclear.value.message + unclear.value.next
+
+
+def test_an_update_drops_only_the_version():
+    given = ["npm:@a/b@1.0", "npm:@a/b", "pypi:a[x]==1", "com.a/b@1", "npx -y a@2", "ssh://me@desk"]
+    assert list(map(unversioned, given)) == ["npm:@a/b", "npm:@a/b", "pypi:a[x]", "com.a/b", "npm:a", "ssh://me@desk"]
+
+
+@given(st.text(min_size=1), st.sets(st.text(min_size=1, max_size=90), max_size=8))
+def test_mounted_names_are_legal_and_distinct(wanted, names):
+    alias = check_alias(legal_alias("x" + wanted))
+    mounted = {mounted_name(alias, name) for name in names}
+    assert len(mounted) == len(names)
+    assert all(re.fullmatch(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}", name) for name in mounted)
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "probed"),
+    [
+        *((name, {}, True) for name in ("ping", "getVersion", "say_hello", "acme-echo", "hello_world")),
+        *((name, {}, False) for name in ("update_shipping", "conversion", "bump_version", "ping_everyone", "list_all")),
+        ("echo", {"required": ["text"]}, False),
+    ],
+)
+def test_only_a_harmless_tool_that_needs_no_argument_is_probed(name, schema, probed):
+    assert bool(choose_probes([Capability(name, {"name": name, "inputSchema": schema})], "acme")) == probed

@@ -1,0 +1,36 @@
+"""The test servers, as identifiers and as `mcpServers` files."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from tests.support.scratch import fixture_command
+
+SDK_CHILD = shlex.join([sys.executable, str(Path(__file__).with_name("sdk_child.py"))])
+UNCONFINED = {"sandbox": False}  # free under autonomy = "full"; lets a test see a server's files and processes
+
+
+def legacy_child(*flags):
+    return fixture_command(*flags, script=Path(__file__).with_name("legacy_child.py"))
+
+
+def servers_file(path, **commands):
+    entries = {
+        name: {"command": words[0], "args": words[1:]}
+        for name, words in zip(commands, map(shlex.split, commands.values()), strict=True)
+    }
+    path.write_text(json.dumps({"mcpServers": entries}))
+    return path
+
+
+def added(host, identifier, alias, **more):
+    answer = host.answer("capability_add", identifier=identifier, alias=alias, **more)
+    assert answer["status"] == "ok", answer
+    return answer
+
+
+def unconfined_host(sutler, **settings):
+    """A host whose adds may leave the sandbox, and that is not kept waiting for mounts."""
+    sutler.configure(**{"autonomy": "full", "mount": "never"} | settings)
+    return sutler.serve()
