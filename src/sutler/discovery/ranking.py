@@ -1,12 +1,14 @@
 """Scoring a pool of candidates for one query, and judging whether each does the job.
 
-score = cosine + KEYWORDS * BM25 / the best BM25 + FEEDBACK * cosine with the leaders + preferences
+score = cosine + KEYWORDS * BM25 / the best BM25 + PROPER_NAMES * the share of them that it mentions
+        + FEEDBACK * cosine with the leaders + preferences
 fit   = cosine + COVERAGE * the share of the query that it mentions - the reasons for doubt - ENOUGH
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import msgspec
 
@@ -16,7 +18,9 @@ from sutler.discovery.terms import stem
 
 HEAD, TAIL = 1.5, 0.3  # what a word counts in a name, and in a parameter; in a description it counts 1
 SATURATION, LENGTH = 1.2, 0.75  # the usual k1 and b of BM25
-KEYWORDS = 0.2
+PAIR = 0.07  # two words of the query in its order: "PDF to Markdown" is not "Markdown to PDF"
+KEYWORDS = 0.15
+PROPER_NAMES = 0.1
 FEEDBACK, LEADERS = 0.3, 5
 VENDOR = 0.04
 VENDOR_AFFIXES = ("", "get", "hq", "inc", "labs", "ai", "io", "app", "dev")
@@ -38,6 +42,7 @@ class Reading(msgspec.Struct):
     meaning: bool = False  # whether the model read it
     own_work: float = 0.0  # how near it is to what an agent does without tools
     words: frozenset[str] = frozenset()
+    pairs: frozenset[tuple[str, str]] = frozenset()  # of neighbouring stems
     names: frozenset[str] = frozenset()  # stems of the proper names in it,
     strange: bool = False  # and whether one of them is known to neither the index nor the model
 
@@ -48,6 +53,7 @@ class Candidate(msgspec.Struct):
     cosine: float | None = None
     vector: bytes = b""
     coverage: float = 0.0
+    named: float = 0.0  # the share of the query's proper names that it mentions
     score: float = 0.0
 
     @property
@@ -69,14 +75,20 @@ def score(reading: Reading, pool: Sequence[Candidate]) -> None:
     for candidate, (head, body, tail), length in zip(pool, fields, lengths, strict=True):
         damping = SATURATION * (1 - LENGTH + LENGTH * length / usual)
         candidate.score = candidate.coverage = 0.0
-        for term in sorted(weights.keys() & {*head, *body, *tail}):
+        shared = weights.keys() & {*head, *body, *tail}
+        candidate.named = len(shared & reading.names) / (len(reading.names) or 1)
+        for term in sorted(shared):
             count = HEAD * (term in head) + body.count(term) + TAIL * tail.count(term)
             candidate.score += weights[term] * count / (count + damping)
             candidate.coverage += weights[term] / whole
+        if len(shared) > 1:
+            pairs = reading.pairs.intersection([*pairwise(body), *pairwise(candidate.document.head.split())])
+            candidate.score += PAIR * sum(weights.get(term, 0) for pair in sorted(pairs) for term in pair)
     best = max(candidate.score for candidate in pool) or 1
     for candidate in pool:
         keywords = candidate.score / best
         candidate.score = candidate.closeness + KEYWORDS * keywords if reading.meaning else 0.8 * keywords
+        candidate.score += PROPER_NAMES * candidate.named
 
 
 def feed_back(pool: Sequence[Candidate]) -> None:
@@ -144,7 +156,7 @@ def _fit(reading: Reading, candidate: Candidate) -> float:
     doubt = OWN_WORK * max(0, reading.own_work)
     if reading.strange and reading.names.isdisjoint(candidate.document.head.split()):
         doubt += STRANGE_NAME
-    return candidate.closeness + COVERAGE * candidate.coverage - doubt - ENOUGH
+    return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES / 2 * candidate.named - doubt - ENOUGH
 
 
 def _vendors(reading: Reading) -> set[str]:

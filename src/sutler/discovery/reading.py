@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from sutler.discovery.model import Encoder
 from sutler.discovery.ranking import Reading, rarity
-from sutler.discovery.terms import STOP_WORDS, is_english, stem, terms, without_protocol
+from sutler.discovery.terms import STOP_WORDS, is_english, stem, stems, terms, without_protocol
 
 if TYPE_CHECKING:
     from sutler.discovery.model import Floats
@@ -41,7 +42,7 @@ class Reader:
         names = [name for name in _MID_SENTENCE_NAME.findall(subject) if name.lower() not in STOP_WORDS]
         reading = Reading(text, {stem(word): weight for word, weight in rarities.items()})
         reading.names = frozenset(stem(name.lower()) for name in names)
-        reading.words = frozenset(words)
+        reading.words, reading.pairs = frozenset(words), frozenset(pairwise(stems(subject)))
         if not self.encoder or not english or not words:
             return reading, None
 

@@ -1,0 +1,31 @@
+"""Through the real process."""
+
+import json
+
+from tests.support.registry import npm, record
+from tests.support.scratch import eventually
+
+
+def test_a_server_syncs_from_its_first_search_through_refusals(sutler, registry):
+    registry.records = [record(f"com.acme/x{n}", f"Feed number{n}.", packages=npm(f"x{n}")) for n in range(5)]
+    registry.faults = [None, 429, 503, "stall"]
+    sutler.configure(registry_url=registry.url)
+    host = sutler.serve()
+    host.tool_names()
+    assert not registry.requests
+    assert host.answer("capability_consider", task="number4")["advice"][0]["verdict"] == "unknown"
+    eventually(lambda: not registry.faults)
+    assert host.answer("capability_search", query="number0")["results"][0]["name"] == "com.acme/x0"
+    registry.resume.set()
+    eventually(lambda: host.answer("capability_consider", task=["number4"])["advice"][0]["verdict"] == "add")
+    assert host.answer("capability_describe", name="com.acme/x4")["routes"][0]["package"] == "npm:x4"
+
+
+def test_a_person_loads_a_file_and_gets_a_command_to_run(sutler):
+    loud = record("org.sea/tides", "Tide \x1b[2J [bold]tables.", packages=npm("tides"))
+    (path := sutler.project / "entries.jsonl").write_text(f"{json.dumps(loud)}\nnot JSON\n")
+    loaded = sutler.run("sync", "--from", path)
+    assert "Read 1 records and skipped 1" in loaded.stdout and "Line 2" in loaded.stderr
+    shown = sutler.run("consider", "read the tide tables")
+    assert "Next: sutler add org.sea/tides" in shown.stdout and "\\x1b[2J [bold]tables" in shown.stdout
+    assert sutler.json("search", "tide", "tables")["results"][0]["name"] == "org.sea/tides"
