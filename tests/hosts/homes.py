@@ -1,6 +1,12 @@
-"""Filling a scratch home folder, and telling whether it changed."""
+"""Filling a scratch home folder, running a verb on it, and telling whether it changed."""
 
+import contextlib
 import os
+from unittest import mock
+
+from typer.testing import CliRunner
+
+from sutler.cli.main import build
 
 
 def save(path, content):
@@ -17,3 +23,11 @@ def snapshot(folder):
 
     paths = (path for path in folder.rglob("*") if not path.relative_to(folder).parts[0].startswith(".sutler"))
     return {str(path.relative_to(folder)): content(path) for path in paths}
+
+
+def command(*words, typed=None):
+    """A verb run in this process. With `typed`, it believes that it is on a terminal."""
+    with contextlib.ExitStack() as stack:
+        for module in ("running", "steps") if typed is not None else ():
+            stack.enter_context(mock.patch(f"sutler.cli.{module}.on_terminal", return_value=True))
+        return CliRunner().invoke(build(), list(map(str, words)), input=typed or "", catch_exceptions=False)

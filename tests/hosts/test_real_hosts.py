@@ -3,15 +3,19 @@
 Each host runs in a scratch home, with a dummy key, in a network namespace that has loopback alone.
 """
 
+import contextlib
 import json
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from sutler.broker.catalog import Catalog
+from sutler.system.store import Store
 from tests.hosts.homes import save, snapshot
 from tests.support import programs, scripted_model
-from tests.support.scratch import SUTLER
+from tests.support.scratch import SUTLER, Scratch
 
 pytestmark = pytest.mark.heavy
 
@@ -52,9 +56,9 @@ GEMINI_SETTINGS = """{
 """
 SUTLER_SETTINGS = 'registry_url = ""\nembedding_model = "off"\nsecret_store = "file"\n'  # Codex passes on no variables
 
-SERVER = "npm:@modelcontextprotocol/server-memory@2025.11.25"
+SERVER = "sutler.starter/memory"  # the starter catalog pins its version
 CONSIDER = {"task": "remember facts in a knowledge graph"}
-ADD = {"identifier": SERVER, "alias": "memory"}
+ADD = {"identifier": SERVER}
 ENTITIES = {"entities": [{"name": "Ada", "entityType": "person", "observations": ["counts to forty-two"]}]}
 CREATE = {"name": "memory.create_entities", "arguments": ENTITIES}
 READ = {"name": "memory.read_graph", "arguments": {}}
@@ -91,14 +95,21 @@ class RealHost:
         return [request for request in map(json.loads, requests.read_text().splitlines()) if request.get("tools")]
 
 
+@pytest.fixture(scope="module")
+def stocked_state(tmp_path_factory):
+    """A state folder in which the server's package is installed, and nothing is connected."""
+    online = Scratch(tmp_path_factory.mktemp("online"))
+    online.allow_installs()
+    assert online.json("add", SERVER, "--alias", "earlier")["status"] == "ok"
+    with contextlib.closing(Store(online.state / "state.db")) as store:
+        Catalog(store).delete("earlier")  # `remove` would delete the package too
+    return online.state
+
+
 @pytest.fixture
-def downloaded(sutler):
-    """The server's package is in the state folder, since the hosts have no network. It is not connected."""
-    offline = dict(sutler.env)
-    sutler.allow_installs()
-    assert sutler.json("add", SERVER, "--alias", "earlier")["status"] == "ok"
-    assert sutler.json("remove", "earlier")["status"] == "ok"
-    sutler.env = offline
+def downloaded(sutler, stocked_state):
+    """The hosts have no network, so their add must find the package installed."""
+    shutil.copytree(stocked_state, sutler.state, symlinks=True, ignore=shutil.ignore_patterns("audit.jsonl"))
 
 
 def latest(request):
@@ -113,7 +124,7 @@ def offered(request):
 
 
 def check_journey(sutler, requests):
-    assert '"verdict":"add"' in latest(requests[1]) and "server-memory" in latest(requests[1])
+    assert '"verdict":"add"' in latest(requests[1]) and json.dumps(ADD, separators=",:") in latest(requests[1])
     assert '"status":"ok"' in latest(requests[2])
     assert "counts to forty-two" in latest(requests[4])
     calls = [record for record in sutler.audit("call") if record["door"] != "probe"]

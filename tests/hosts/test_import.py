@@ -1,0 +1,102 @@
+"""Importing moves a host's servers and keys into Sutler, and never leaves the owner without one."""
+
+import json
+import sys
+
+import pytest
+
+from sutler.hosts import jsonc
+from sutler.hosts.importing import survey
+from sutler.hosts.known import named_hosts
+from tests.hosts.homes import command, save, snapshot
+from tests.support.scratch import FIXTURE
+
+KEY = "key-5f1c9a7e3b2d"
+WORKING = {"command": sys.executable, "args": ["-S", str(FIXTURE)], "env": {"ACME_API_KEY": KEY, "LEVEL": "2"}}
+BROKEN = {"command": sys.executable, "args": ["-S", "-c", "import os; raise SystemExit(os.environ['TOKEN'])"]}
+
+
+def cursor_with(sutler, **servers):
+    return save(sutler.home / ".cursor/mcp.json", "// mine\n" + json.dumps({"mcpServers": servers}, indent=2))
+
+
+def servers_in(file):
+    return jsonc.loads(file.read_text())["mcpServers"]
+
+
+def test_working_servers_move_with_their_keys_and_come_back_at_uninstall(sutler):
+    file = cursor_with(sutler, acme=WORKING, broken=BROKEN | {"env": {"TOKEN": KEY + "2"}})
+    before = snapshot(sutler.home)
+    done = sutler.on_terminal("import", typed=[("[y/N]", "y")])
+    assert done.returncode == 1 and "broken did not work" in done.stdout and KEY not in done.stdout
+    assert list(servers_in(file)) == ["broken", "sutler"]
+    holders = [path for path in sutler.state.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+    assert all("secrets" in str(path.relative_to(sutler.state)) for path in holders)
+
+    variables = sutler.serve().call("acme__env", {}, 90)
+    assert "ACME_API_KEY" in str(variables) and "LEVEL" in str(variables)
+    assert command("uninstall", "--yes").exit_code == 0 and snapshot(sutler.home) == before
+
+
+def test_the_entries_come_back_without_the_backup_and_beside_later_changes(sutler):
+    file = cursor_with(sutler, acme=WORKING)
+    assert command("import", file, typed="y\n").exit_code == 0 and KEY not in file.read_text()
+    assert "nothing to import" in command("import", typed="").stdout
+    file.with_name("mcp.json.bak").unlink()
+    file.write_text(jsonc.put(file.read_text(), ["mcpServers", "later"], {"command": "x"}))
+    assert command("uninstall", "--yes").exit_code == 0
+    assert servers_in(file) == {"later": {"command": "x"}, "acme": WORKING}
+
+
+def test_nothing_runs_or_changes_without_the_owner(sutler):
+    ran = sutler.folder / "ran"
+    cursor_with(sutler, acme={"command": sys.executable, "args": ["-c", f"open({str(ran)!r}, 'w')"]})
+    before = snapshot(sutler.home)
+    assert command("import", "--yes").exit_code == 3
+    assert command("import", typed="n\n").exit_code == 1
+    assert "remove mcpServers.acme" in command("import", "--dry-run").stdout
+    assert snapshot(sutler.home) == before and not ran.exists()
+
+
+def test_a_file_of_no_known_host_is_imported_and_left_as_it_is(sutler):
+    file = save(sutler.project / "servers.json", text := json.dumps({"mcpServers": {"acme": WORKING}}))
+    done = command("import", file, "--yes", typed="")
+    assert done.exit_code == 0 and "Imported acme" in done.stdout and file.read_text() == text
+
+
+def test_a_server_that_two_hosts_share_is_imported_once_and_a_namesake_separately(tmp_path):
+    other = WORKING | {"env": {"ACME_API_KEY": "another"}}
+    entries = dict(zip(("cursor", "vscode", "gemini"), (WORKING, WORKING, other), strict=True))
+    files = [(save(tmp_path / name, json.dumps({"acme": entries[name]})), named_hosts([name])[0]) for name in entries]
+    candidates, _ = survey(files)
+    assert {one.server.name: len(one.places) for one in candidates} == {"acme": 2, "acme-gemini-cli": 1}
+
+
+def test_keys_are_told_from_plain_values(tmp_path):
+    plain = {"MAX_TOKENS": "5", "API_KEY_FILE": "/k", "USE_AUTH": "true", "BASE_URL": "https://x.test"}
+    keys = {"GITHUB_PAT": "abc", "DATABASE_URL": "postgres://me:pw@db/x", "OTHER": "ghp_" + "a" * 30}
+    file = save(tmp_path / "mcp.json", json.dumps({"a": {"command": "x", "env": plain | keys}}))
+    [candidate], _ = survey([(file, None)])
+    assert (candidate.server.env, candidate.secrets) == (plain, keys)
+
+
+@pytest.mark.parametrize(
+    ("entry", "reason"),
+    [
+        ({"command": "/bin/sutler"}, None),
+        ({"command": "python", "args": ["-m", "sutler", "serve"]}, None),
+        ({"command": "uvx", "args": ["sutler@0.1"]}, None),
+        ({"command": "x", "disabled": True}, "switched off"),
+        ({"command": "x", "excludeTools": ["delete"]}, "hides some of its tools"),
+        ({"command": "x", "args": ["${workspaceFolder}"]}, "workspace"),
+        ({"command": "x", "args": ["--api-key", KEY]}, "holds a key"),
+        ({"command": "x", "args": [f"postgres://me:{KEY}@db/x"]}, "holds a key"),
+        ({"url": f"https://x.test/mcp?apiKey={KEY}"}, "holds a key"),
+    ],
+)
+def test_what_would_loop_widen_or_leak_stays_in_its_host(tmp_path, entry, reason):
+    folder = {"command": "npx", "args": ["server-filesystem", "/home/me/sutler"]}
+    file = save(tmp_path / "mcp.json", json.dumps({"odd": entry, "files": folder}))
+    candidates, staying = survey([(file, None)])
+    assert [candidate.server.name for candidate in candidates] == ["files"] and KEY not in str(staying)
+    assert reason in staying[0] if reason else not staying
