@@ -19,7 +19,7 @@ def main() -> None:
         sys.exit(serve(Path(words[2]) if words[2:] else None))
     from sutler.cli.main import build
 
-    build()(prog_name="sutler")
+    build(words[0] if words else None)(prog_name="sutler")
 
 
 if __name__ == "__main__":

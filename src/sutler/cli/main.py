@@ -14,11 +14,16 @@ HELP = """One MCP server through which an agent finds, connects or writes the to
 Start with `sutler install`. Exit codes: 0 done, 1 failed, 2 bad usage, 3 needs the owner."""
 
 
-def build() -> typer.Typer:
+def build(verb: str | None = None) -> typer.Typer:
+    """With only `verb`, if there is one of that name: typer takes long to prepare every verb's options."""
     cli = typer.Typer(help=HELP, rich_markup_mode=None, pretty_exceptions_enable=False)
     cli.callback()(_options)
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}").register(cli)
+    alone = [one for one in cli.registered_commands if (one.name or getattr(one.callback, "__name__", "")) == verb]
+    groups = [one for one in cli.registered_groups if one.name == verb]
+    if verb and (alone or groups):
+        cli.registered_commands, cli.registered_groups = alone, groups
     return cli
 
 
