@@ -1,0 +1,74 @@
+import httpx2
+import pytest
+
+from sutler.core.errors import SutlerError
+from sutler.system import addresses
+from sutler.system.addresses import AddressRefused
+from sutler.system.http import grant_for_url, guarded_client, owner_client, unreachable
+from tests.openapi.service import Service
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def service():
+    with Service() as running:
+        yield running
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """`inner.test` is this machine, and no other name resolves."""
+    asked = []
+
+    async def look_up(host, port):
+        asked.append(host)
+        if host not in ("inner.test", "127.0.0.1"):
+            raise OSError("unknown name")
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(addresses, "_look_up", look_up)
+    return asked
+
+
+async def test_a_private_address_is_dialled_only_when_granted_and_resolved_once(service, lookups):
+    host = f"inner.test:{service.port}"
+    async with guarded_client(["*"]) as client:
+        for url, grant in ((service.url, service.endpoint), (f"http://{host}", host)):
+            with pytest.raises(AddressRefused) as refused:
+                await client.get(url)
+            assert refused.value.grant == grant
+    lookups.clear()
+    service.replies["/"] = 302, {"Location": "/next"}, b""
+    async with guarded_client([host]) as client:
+        assert (await client.get(f"http://{host}/")).status_code == 302
+    assert (lookups, [request.headers["host"] for request in service.requests]) == (["inner.test"], [host])
+
+
+async def test_the_owners_proxy_carries_only_granted_public_requests(service, lookups, monkeypatch):
+    monkeypatch.setenv("http_proxy", service.url)
+    monkeypatch.setenv("no_proxy", "")
+    async with guarded_client(["outer.test", service.endpoint]) as client:
+        await client.get("http://outer.test/a")
+        await client.get(f"{service.url}/direct")
+        with pytest.raises(AddressRefused):
+            await client.get("http://another.test/")
+    async with owner_client() as client:
+        await client.get("http://another.test/b")
+    assert [request.target for request in service.requests] == [
+        "http://outer.test/a",
+        "/direct",
+        "http://another.test/b",
+    ]
+
+
+def test_urls_are_checked_and_shown_without_credentials():
+    assert [grant_for_url(url) for url in ("https://Example.com:8443/a", "http://[::1]/")] == [
+        "example.com",
+        "[::1]:80",
+    ]
+    for url in ("file:///a", "http://", "http://example.com:99999"):
+        with pytest.raises(SutlerError, match="not a usable URL"):
+            grant_for_url(url)
+    failure = unreachable(httpx2.ConnectError("refused"), "https://me:pass@example.com/a?key=1")
+    assert failure.message == "https://example.com/a could not be reached: refused."
