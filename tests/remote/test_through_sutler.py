@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+from starlette.responses import JSONResponse
 
 from tests.remote.sites import Issuer, sse, streamable
 from tests.remote.terminal import Terminal
@@ -76,3 +77,24 @@ def test_a_servers_file_brings_a_url_with_its_headers(sutler, serve):
     assert "old__echo" in host.tool_names()
     assert text(host.call("old__echo", {"text": "from-the-file"})) == "[redacted]"
     assert all({name: seen.headers[name] for name in headers} == headers for seen in site.seen)
+
+
+def test_a_registry_remote_asks_for_its_setting_and_then_for_its_secret(sutler, serve):
+    site = serve(streamable())
+    remote = {
+        "type": "streamable-http",
+        "url": site.origin + "/mcp?team={team}",
+        "variables": {"team": {"isRequired": True}},
+        "headers": [{"name": "X-Api-Key", "isRequired": True, "isSecret": True}],
+    }
+    entry = {"server": {"name": "test.example/far", "version": "1.0.0", "description": "Far.", "remotes": [remote]}}
+    registry = serve(streamable(), front=lambda _: JSONResponse(entry))
+    sutler.configure(registry_url=registry.origin)
+    host, add = sutler.serve(), {"identifier": "test.example/far", "alias": "far"}
+    assert [item["name"] for item in host.answer("capability_add", **add)["missing"]] == ["team", "X-Api-Key"]
+    add["settings"] = {"team": "blue"}
+    assert "sutler secret set far X-Api-Key" in host.answer("capability_add", **add)["next"]
+    assert site.seen == []
+    assert sutler.on_terminal("secret", "set", "far", "X-Api-Key", typed=[("hidden", "the-key")]).returncode == 0
+    assert host.answer("capability_add", **add)["status"] == "ok"
+    assert (site.seen[-1].query, site.seen[-1].headers["x-api-key"]) == ("team=blue", "the-key")

@@ -12,6 +12,7 @@ import typer
 
 from sutler.cli.output import note, say
 from sutler.cli.running import require_terminal, run
+from sutler.cli.typed import interruptible
 from sutler.core.context import Context
 from sutler.core.errors import SutlerError, not_found
 from sutler.core.source import SourceRecord
@@ -28,6 +29,10 @@ def register(cli: typer.Typer) -> None:
 def login(
     alias: Annotated[str, typer.Argument(help="A remote MCP server, or an add that waits for a login.")],
     browser: Annotated[bool, typer.Option(help="Open the login page here, if this machine has a screen.")] = True,
+    always: Annotated[bool, typer.Option("--always", help="Also allow the source's calls in its project.")] = False,
+    connected: Annotated[
+        bool, typer.Option("--connected", help="For the connected source, not an add that waits.")
+    ] = False,
     scope: Annotated[str | None, typer.Option(help="Ask for these scopes, not those that the server names.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port of the redirect URI; 0 is any.")] = 0,
     client_id: Annotated[str, typer.Option(help="An application that you registered yourself.")] = "",
@@ -49,12 +54,14 @@ def login(
         from sutler.connectors.remote.oauth.loopback import Loopback
         from sutler.system.files import read_text
 
-        record, waiting = _source(app, alias, context)
+        record, waiting = _source(app, context, alias, connected)
         key = read_text(client_key) if client_key else ""
-        always = _consent(app, record)
+        with interruptible():
+            _ask_consent(app, record, always)
+            secret = typer.prompt("Client secret", hide_input=True, err=True).strip() if client_secret else ""
         choices = Choices(
             client_id=client_id,
-            client_secret=typer.prompt("Client secret", hide_input=True, err=True).strip() if client_secret else "",
+            client_secret=secret,
             private_key=key,
             client_metadata_url=client_metadata_url,
             as_client=client_credentials,
@@ -73,31 +80,32 @@ def login(
     run(work)
 
 
-def _source(app: "App", alias: str, context: Context) -> tuple[SourceRecord, bool]:
+def _source(app: "App", context: Context, alias: str, connected: bool) -> tuple[SourceRecord, bool]:
     """The record, and whether it is still waiting to be added."""
     from sutler.connectors.remote.oauth.flow import check_has_login
 
     guard, catalog = app.broker.guard, app.broker.catalog
-    catalog.refresh()
-    waiting, stored = guard.waiting_add(alias), catalog.sources.get(alias)
-    if (record := waiting or (stored and stored.record.within(context.project))) is None:
+    waiting, stored = None if connected else guard.waiting_add(alias), catalog.find(alias, context)
+    if (record := waiting or (stored.record if stored else None)) is None:
         known = [*catalog.sources, *(record.alias for record in guard.waiting.all())]
-        raise not_found("source", alias, known, "Add it first with `sutler add URL`.")
+        raise not_found("source or waiting add", alias, known, "Add it first with `sutler add URL`.")
+    if stored and stored.record.identity != record.identity:
+        note(f"Warning: an add waits under the alias {alias}, and it is not the source that is connected now.")
+        note("To log in to the connected one, answer n and add --connected.\n")
     check_has_login(record)
     return record, waiting is not None
 
 
-def _consent(app: "App", record: SourceRecord) -> bool:
-    """Whether its writes are to be allowed too."""
+def _ask_consent(app: "App", record: SourceRecord, always: bool) -> None:
     from sutler.guard.prompts import describe
 
-    note(f"Log in for {record.alias}? An agent can then act there as you.")
-    note(describe(app.broker.guard.consent_action(record), record.project))
-    question = "Go on? [y = yes, a = yes, and always allow its calls in this project, n = no] "
-    print(question, end="", file=sys.stderr, flush=True)
-    if (answer := sys.stdin.readline().strip().lower()) not in ("y", "yes", "a", "always"):
-        raise SutlerError("declined", "Nothing was changed.", "Run the command again to log in.")
-    return answer.startswith("a")
+    action = app.broker.guard.consent_action(record)
+    note(f"Through {record.alias}, an agent will act with your login:\n\n{describe(action, record.project)}\n")
+    if action.writes_ask and not record.brought:
+        note("Its writes will not ask in this project." if always else "Each write will ask, unless you add --always.")
+    print("Log in? [y/n] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SutlerError("cancelled", "Nothing was stored.", "Run the command again to log in.")
 
 
 class _Visit:

@@ -1,6 +1,7 @@
 """Adds an MCP server by its URL, or by the `remotes` of a registry entry. Planning contacts nothing."""
 
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
@@ -10,6 +11,7 @@ from sutler.core.context import Context
 from sutler.core.entry import Remote
 from sutler.core.errors import NeedsInput, not_found
 from sutler.core.source import AddRequest, Connector, Link, Source, SourceRecord
+from sutler.packages.inputs import PLACEHOLDER, looks_secret
 from sutler.system import http
 from sutler.system.addresses import is_private_host
 from sutler.system.machine import Machine
@@ -75,5 +77,11 @@ class RemoteConnector(Connector):
 
 def _warnings(url: str) -> tuple[str, ...]:
     scheme, host, _ = http.origin_of(url)
-    plain = scheme == "http" and not is_private_host(host)
-    return ("Its requests, and any secret in them, travel unencrypted.",) if plain else ()
+    warnings = [
+        f"Its URL seems to hold a key, which is stored in the clear. Write {name}={{{name}}} to make that a secret."
+        for name, value in parse_qsl(urlsplit(url).query)
+        if looks_secret(name) and not PLACEHOLDER.fullmatch(value)
+    ]
+    if scheme == "http" and not is_private_host(host):
+        warnings.append("Its requests, and any secret in them, travel unencrypted.")
+    return tuple(warnings)

@@ -12,8 +12,6 @@ from sutler.core.text import summary
 from sutler.system.machine import Machine
 from sutler.system.secrets import LOGIN
 
-A_LOGIN = Missing("login", "login", secret=True)
-
 
 class Anonymous(Credentials):
     """Shows nothing, and notes how the server asks for a login."""
@@ -24,7 +22,7 @@ class Anonymous(Credentials):
         if response.status_code != 401:
             return None
         self.challenge = Challenge.of(response)
-        return NeedsInput([A_LOGIN])
+        return NeedsInput([Missing("login", "login", secret=True)])
 
 
 class StoredCredentials(Credentials):
@@ -56,7 +54,7 @@ class StoredCredentials(Credentials):
         wants_oauth = challenge.metadata_url and "authorization" not in response.request.headers
         if stored and not logged_in and not wants_oauth:
             next = f"Ask the owner to give a valid one with `sutler secret set {record.alias} NAME`, or to run {login}."
-            refused = [Missing(name, "header", secret=True) for name in stored]
+            refused = [Missing(name, "header", True, "The server refused the stored value.") for name in stored]
             return NeedsInput(refused, f"The server refused the stored {' or '.join(stored)}.", next)
         if challenge.wider:
             message = f"The server wants a login with more permissions: {summary(challenge.scope) or 'not named'}."
@@ -64,7 +62,8 @@ class StoredCredentials(Credentials):
             message = "The login has expired or was revoked." if logged_in else "The server wants a login."
         if not logged_in and not challenge.metadata_url:
             message += self._about_keys()
-        return NeedsInput([A_LOGIN], message, f"Ask the owner to run {login}, then repeat this call.")
+        wanted = Missing("login", "login", secret=True, description=message)
+        return NeedsInput([wanted], message, f"Ask the owner to run {login}, then repeat this call.")
 
     async def close(self) -> None:
         await self._logins.close()

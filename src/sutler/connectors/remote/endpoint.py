@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from typing import Any
 
 import httpx2
@@ -48,11 +48,11 @@ class Rejected(SutlerError):
 class Credentials:
     """Fixed headers, with nothing to renew."""
 
-    def __init__(self, headers: Callable[[], dict[str, str]] = dict) -> None:
-        self._headers = headers
+    def __init__(self, headers: dict[str, str] | None = None) -> None:
+        self._headers = headers or {}
 
     async def headers(self) -> dict[str, str]:
-        return self._headers()
+        return self._headers
 
     async def renew(self, sent: dict[str, str]) -> bool:
         """After a 401: whether there is now something else to send."""

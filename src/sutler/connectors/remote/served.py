@@ -42,7 +42,7 @@ class ServedTransport(HttpTransport):
         self._machine = machine
         self._make_launch = make_launch
         self._url = url
-        self._credentials = Credentials(headers)
+        self._make_headers = headers
         self._child: Child | None = None
         self._watching: asyncio.Task[None] | None = None
         self._stdout = b""
@@ -64,9 +64,12 @@ class ServedTransport(HttpTransport):
     def lacked(self, failure: str) -> Access | None:
         return self._child.lacked(failure) if self._child else None
 
+    def outdated(self) -> bool:
+        return self._child is not None and self._child.outdated()
+
     async def _start(self) -> Endpoint:
         self._child, self._stdout, self._exit_code = None, b"", None
-        launch = self._make_launch()
+        launch, headers = self._make_launch(), self._make_headers()
         port = launch.listens or http.origin_of(self._url)[2]
         taken = _is_taken(port)
         launch = msgspec.structs.replace(launch, listens=port)
@@ -78,7 +81,7 @@ class ServedTransport(HttpTransport):
         url = httpx2.URL(self._url).copy_with(scheme="http", port=port)
         url = url if url.host in ("127.0.0.1", "::1") else url.copy_with(host="localhost")
         await self._until_it_answers(str(url.copy_with(host=via[0], port=via[1])), endpoint(*via))
-        return Endpoint(str(url), [endpoint(*via)], self._credentials, via)
+        return Endpoint(str(url), [endpoint(*via)], Credentials(headers), via)
 
     async def _until_it_answers(self, url: str, grant: str) -> None:
         """Connecting proves nothing: a sandbox's forwarder accepts before the server listens."""

@@ -36,10 +36,10 @@ class SseChannel(Channel):
 
     async def request(self, message: Json, headers: dict[str, str]) -> Json:
         key = str(message["id"])
-        waiting = self._waiting[key] = asyncio.get_running_loop().create_future()
+        self._waiting[key] = asyncio.get_running_loop().create_future()
         try:
             await self.tell(message, headers)
-            if isinstance(answer := await waiting, SutlerError):
+            if isinstance(answer := await self._waiting[key], SutlerError):
                 raise answer
             return answer | {"id": message["id"]}
         finally:

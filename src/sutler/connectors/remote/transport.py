@@ -94,7 +94,8 @@ class HttpTransport(Transport):
     async def _request(self, message: Json) -> None:
         method = message["method"]
         try:
-            answer = await (self._initialize(message) if method == "initialize" else self._exchange(message))
+            exchange = {"initialize": self._initialize, "server/discover": self._discover}.get(method, self._exchange)
+            answer = await exchange(message)
         except SutlerError as error:
             if method == "server/discover" and error.code in ("http_error", "not_mcp", "connection_lost"):
                 error = jsonrpc.refuse(mcp.NO_METHOD, error.message)  # `initialize` will tell what is really wrong
@@ -105,6 +106,16 @@ class HttpTransport(Transport):
             if method == "resources/subscribe" and "result" in answer:
                 self._subscriptions[message["params"]["uri"]] = {"uri": message["params"]["uri"]}
             self._peer.receive(answer)
+
+    async def _discover(self, message: Json) -> Json:
+        """A server that refuses our revision yet lists it, as one may in mid-upgrade, is asked once more."""
+        try:
+            return await self._exchange(message)
+        except Rejected as rejected:
+            supported = mcp.member(rejected.error, "data").get("supported")
+            if not isinstance(supported, list) or mcp.MODERN not in supported:
+                raise
+        return await self._exchange(message)
 
     async def _initialize(self, message: Json) -> Json:
         self._hello = message

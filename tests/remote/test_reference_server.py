@@ -1,0 +1,39 @@
+"""The TypeScript SDK's reference server, which shares no code with the Python one, run with no network."""
+
+import pytest
+
+from sutler.connectors.mcp.source import McpSource
+from sutler.connectors.remote.served import ServedTransport
+from sutler.core.access import NO_ACCESS
+from sutler.core.source import Link, SourceRecord
+from sutler.system.launch import Confinement, Launch
+from tests.remote.driving import Connection
+from tests.support.programs import npm
+from tests.support.scratch import free_port
+
+pytestmark = [pytest.mark.heavy, pytest.mark.anyio]
+
+
+@pytest.mark.parametrize(("mode", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
+async def test_calls_progress_and_images_work_over_either_transport(machine, tmp_path, mode, path):
+    if machine.processes.backend().name == "none":
+        pytest.skip("needs a sandbox")
+    modules, port = npm("everything", "@modelcontextprotocol/server-everything@2026.8.31"), free_port()
+    launch = Launch(
+        alias="all",
+        argv=("node", str(modules / "@modelcontextprotocol/server-everything/dist/index.js"), mode),
+        env={"PORT": str(port)},
+        confinement=Confinement(access=NO_ACCESS, home=tmp_path / "home", code=(modules,)),
+    )
+    transport = ServedTransport(machine, lambda: launch, f"http://localhost:{port}/{path}", "streamable-http", dict)
+    source = McpSource(machine, SourceRecord(alias="all", kind="package", origin="npm:all"), Link(), transport)
+    try:
+        await source.start()
+        server, steps = Connection(source, await source.listing()), []
+        assert await server.call("echo", message="é" * 10_000) == "Echo: " + "é" * 10_000
+        assert "image" in [block["type"] for block in (await server.result("get-tiny-image"))["content"]]
+        watching = {"progress": lambda done, *_: steps.append(done)}
+        await server.call("trigger-long-running-operation", watching, duration=0.2, steps=2)
+        assert steps == [1, 2]
+    finally:
+        await source.close()
