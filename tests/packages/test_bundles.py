@@ -18,7 +18,7 @@ MANIFEST = {
         "mcp_config": {
             "command": "node",
             "args": ["${__dirname}/server/index.js", "${user_config.folders}"],
-            "env": {"KEY": "${user_config.api_key}", "MODE": "is ${user_config.mode}"},
+            "env": {"KEY": "${user_config.api_key}", "MODE": "is ${user_config.mode}", "DATA": "${HOME}"},
         },
     },
     "user_config": {
@@ -45,6 +45,7 @@ async def test_this_systems_bundle_is_started_with_its_settings_and_secrets(agen
     assert (await agent.add(name, {"folders": ["a", "b"]}, access))["status"] == "ok"
     state = await agent.state()
     assert (state["argv"], state["env"]["MODE"], "KEY" in state["env"]) == (["a", "b"], "is calm", True)
+    assert state["env"]["DATA"] == state["env"]["HOME"]
     assert index.asked == [f"/files/s-{sys.platform}.mcpb"]
 
 

@@ -79,8 +79,7 @@ async def test_no_code_of_a_package_runs_outside_the_sandbox(agent, index, sutle
     agent.needs_sandbox()
     monkeypatch.setenv("UV_INDEX_PRIVATE_PASSWORD", "dummy-installer-password")
     canary = sutler.home / "ran-outside"
-    probe = f"import os; os.path.exists({str(sutler.home / 'marker')!r}) and os.access({str(sutler.home / 'marker')!r}, os.R_OK) and os.system('touch {canary}')"
-    (sutler.home / "marker").touch()
+    probe = f"import os; os.system('touch {canary}')"
     filename, data = wheel("native", "1.0", {"native.py": ""})
     backend = (
         f"{probe}\nimport base64, helper\nassert not [name for name in os.environ if name.startswith('UV_')]\n"

@@ -18,6 +18,7 @@ from sutler.core.text import summary, words
 Secret = Callable[[str], str | None]  # the stored value of a secret, by name
 
 PLACEHOLDER = re.compile(r"\$?\{([A-Za-z_][\w.-]*)\}")
+FOLDERS = ("HOME", "OUTBOX")  # placeholders that a launch fills
 SECRET_ENDINGS = {
     *("token", "secret", "password", "passwd", "pass", "passphrase", "pwd", "key", "apikey"),
     *("pat", "credential", "credentials", "cookie", "authorization", "jwt", "mnemonic"),
@@ -139,7 +140,7 @@ def _from_template(item: Input, settings: Json, kind: str, secret: Secret) -> tu
     """An optional input is left out whole when one of its parts has no value."""
     template = item.value or ""
     declared = {variable.name: variable for variable in item.variables}
-    names = list(dict.fromkeys(PLACEHOLDER.findall(template)))
+    names = [name for name in dict.fromkeys(PLACEHOLDER.findall(template)) if name not in FOLDERS]
     if not (item.secret or kind == "header" or PLACEHOLDER.fullmatch(template)):
         names = [name for name in names if name in declared]  # any other {x} is literal text
     marked = any(variable.secret for variable in item.variables)

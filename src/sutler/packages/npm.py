@@ -95,7 +95,7 @@ class Npm:
         next = "Choose another server."
         if manifest and not manifest.get("bin") and self._plan.package.serves:
             message = f"{label} has no program to start: it is a library that serves HTTP inside another application."
-            raise SutlerError("not_runnable", message, f"Start that application and add its URL. Or: {next.lower()}")
+            raise SutlerError("not_runnable", message, "Start that application and add its URL.")
         systems = manifest.get("os") if isinstance(manifest.get("os"), list) else []
         allowed = [system for system in systems or () if not str(system).startswith("!")]
         if f"!{sys.platform}" in (systems or ()) or (allowed and not {sys.platform, "any"} & set(map(str, allowed))):

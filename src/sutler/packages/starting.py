@@ -56,7 +56,7 @@ def start_of(machine: Machine, record: SourceRecord, port: int = 0) -> Start:
     if not all(map(Path.is_dir, prefixes)) or (program.is_absolute() and not program.exists()):
         message = f"The installed files of {record.alias}, or the Python that they were made for, are gone."
         raise SutlerError("not_installed", message, "Repeat the `capability_add`.", identifier=record.identifier)
-    package = _package(plan)
+    package = _with_folders(_package(plan), machine, record)
     port = port or (free_port() if package.serves else 0)
     inputs = fill_package(package, record.settings, secrets_of(machine, record), port)
     variables, arguments = undeclared(record.settings, inputs.all, any_case=package.type == "mcpb")
@@ -85,6 +85,22 @@ def _package(plan: Plan) -> Package:
             variables=(*(item for item in bundled.variables if item.name not in {one.name for one in more}), *more),
         )
     return replace(package, arguments=(*package.arguments, *found))
+
+
+def _with_folders(package: Package, machine: Machine, record: SourceRecord) -> Package:
+    """An entry or a manifest can name ${HOME} and ${OUTBOX}, which are known only now."""
+    home = machine.home.private_home(record.space) if is_confined(record) else Path.home()
+    outbox = machine.home.outbox(record.space)
+
+    def placed(text: str | None) -> str | None:
+        if text and "${OUTBOX}" in text and not is_confined(record):  # a sandbox makes it itself
+            outbox.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return text and text.replace("${HOME}", str(home)).replace("${OUTBOX}", str(outbox))
+
+    def all_placed(inputs: tuple[Input, ...]) -> tuple[Input, ...]:
+        return tuple(replace(item, value=placed(item.value), default=placed(item.default)) for item in inputs)
+
+    return replace(package, arguments=all_placed(package.arguments), variables=all_placed(package.variables))
 
 
 def _usual_variables(machine: Machine, record: SourceRecord, plan: Plan) -> dict[str, str]:
