@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     skill_budget: Count = 600
     learn: bool = True
     plugins: list[str] = []
+    triggers: list[Json] = []
     webhook_listener: str = ""
 
     problems: tuple[str, ...] = ()  # not a setting: what was wrong with those that were read
