@@ -54,8 +54,14 @@ def test_a_flat_record_keeps_its_status():
 
 
 def test_the_publishers_variable_names_keep_their_spelling():
-    remote = {"type": "streamable-http", "url": "https://{Tenant_ID}.example", "variables": {"Tenant_ID": {"default": 7}}}
-    assert parse_record(record("a.b/c", remotes=[remote])).entry.remotes[0].variables == (Input("Tenant_ID", default="7"),)
+    remote = {
+        "type": "streamable-http",
+        "url": "https://{Tenant_ID}.example",
+        "variables": {"Tenant_ID": {"default": 7}},
+    }
+    assert parse_record(record("a.b/c", remotes=[remote])).entry.remotes[0].variables == (
+        Input("Tenant_ID", default="7"),
+    )
 
 
 def test_a_bad_package_costs_only_itself():

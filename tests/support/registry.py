@@ -9,15 +9,22 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 OFFICIAL = "io.modelcontextprotocol.registry/official"
 
 
-def record(name, description="Does one thing well.", version="1.0.0", *, status="active", latest=True, at=None, **server):
+def record(
+    name, description="Does one thing well.", version="1.0.0", *, status="active", latest=True, at=None, **server
+):
     at = at or "2026-01-01T00:00:00Z"
     meta = {"status": status, "isLatest": latest, "publishedAt": at, "updatedAt": at}
-    return {"server": {"name": name, "description": description, "version": version, **server}, "_meta": {OFFICIAL: meta}}
+    return {
+        "server": {"name": name, "description": description, "version": version, **server},
+        "_meta": {OFFICIAL: meta},
+    }
 
 
 def npm(identifier, **more):
     """The `packages` of a record."""
-    return [{"registryType": "npm", "identifier": identifier, "version": "1.0.0", "transport": {"type": "stdio"}, **more}]
+    return [
+        {"registryType": "npm", "identifier": identifier, "version": "1.0.0", "transport": {"type": "stdio"}, **more}
+    ]
 
 
 class Registry:

@@ -17,7 +17,7 @@ from sutler.core.errors import SutlerError
 from sutler.core.text import summary
 from sutler.discovery.discovery import Found
 from sutler.discovery.questions import MAX_QUERY, Hit
-from sutler.discovery.reach import suggest_access
+from sutler.discovery.reach import suggest_access, suggest_settings
 
 MAX_TASKS = 50
 KEPT_SECONDS = 600
@@ -115,6 +115,8 @@ def _call(broker: Broker, context: Context, finder: Finder, task: str, hit: Hit)
     if not (entry := finder.entry(hit)) or not entry.routes():
         return {}
     arguments: Json = {"identifier": entry.name}
+    if settings := suggest_settings(task, entry):
+        arguments["settings"] = settings
     if access := suggest_access(task, entry, context.project, broker.machine.home):
         arguments["access"] = access.shown()
     return {"call": {"tool": "capability_add", "arguments": arguments}}

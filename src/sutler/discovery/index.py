@@ -3,7 +3,6 @@
 It blocks, and holds the model, so Sutler runs it in a process of its own.
 """
 
-import functools
 import heapq
 import sqlite3
 import time
@@ -25,8 +24,8 @@ if TYPE_CHECKING:
     from sutler.discovery.model import Floats
     from sutler.discovery.vectors import Matrix, Vectors
 
-POOL = 60  # candidates from each shelf by keywords, and as many by meaning, beyond the limit
-POSTINGS = 2500  # FTS5 scores every match, so only the rarest words gather candidates; all of them score
+BY_KEYWORDS, BY_MEANING = 25, 50  # candidates from each shelf, beyond the limit
+POSTINGS = 1500  # FTS5 scores every match, so only the rarest words gather candidates; all of them score
 POSTINGS_BY_KEYWORDS = 10_000
 STOCKING_SECONDS = 2.0  # a search embeds new capabilities for this long, and leaves the rest to the background
 PROMISING = 16  # and this many keyword matches that the background has not reached
@@ -41,6 +40,7 @@ class Index:
         memory = sqlite3.connect(":memory:")
         memory.executescript(shelf.SCHEMA)
         self._memory = Shelf(memory)
+        self._shelves: dict[object, Shelf] = {}  # the mirror's, under its edition
         self._reader = Reader(None)
         self._vectors: Vectors | None = None
         self._unvectored: dict[str, list[Document]] = {}  # lots whose vectors have not been asked for
@@ -51,7 +51,9 @@ class Index:
             self._shelve(lot, stock)
         no_model = self._wake_model()
         self._embed_lots(question.lots)
-        reading, pool, unembedded = self._mirror.cache.use(lambda store: self._gather(question, Shelf(store.db)))
+        reading, pool, unembedded = self._mirror.cache.use(
+            lambda store: self._gather(question, self._mirrored(store.db))
+        )
         if not pool:
             return Answer([], unembedded, no_model)
         ranking.score(reading, pool)
@@ -98,23 +100,30 @@ class Index:
             vectors.put(made)
             vectors.want({key: gists[key] for key in missing if key not in made})
 
+    def _mirrored(self, db: sqlite3.Connection) -> Shelf:
+        if (edition := self._mirror.cache.edition()) not in self._shelves:
+            self._shelves = {edition: Shelf(db)}
+        return self._shelves[edition]
+
     def _gather(self, question: Question, mirrored: Shelf) -> tuple[Reading, list[Candidate], int]:
         shelves: list[tuple[Shelf, list[str]]] = [(self._memory, question.lots)]
         shelves += [(mirrored, [LOT])] * question.registry
-        frequencies = [functools.cache(held.frequency) for held, _ in shelves]
+        frequencies = [held.frequency for held, _ in shelves]
         size = sum(held.size() for held, _ in shelves)
         reading, query = self._reader.read(question.text, lambda stem: sum(of(stem) for of in frequencies), size)
 
-        pool, unembedded, count = [], 0, POOL + question.limit
+        pool, unembedded, count = [], 0, BY_MEANING + question.limit
+        by_keywords = question.limit + BY_KEYWORDS + (0 if reading.meaning else BY_MEANING)
         for (held, lots), frequency in zip(shelves, frequencies, strict=True):
             stems = _gathering(reading, frequency)
-            numbers = {*held.matching(stems, count, None if held is mirrored else lots)}
+            numbers = {*held.matching(stems, by_keywords, None if held is mirrored else lots)}
             numbers.update(held.named(question.text.strip()))
             matrices = [self._matrix(held, lot) for lot in lots] if self._vectors else []
             unembedded += sum(matrix.missing for matrix in matrices)
             if query is not None:
-                near = (pair for matrix in matrices for pair in matrix.nearest(query, count))
-                numbers.update(number for _, number in heapq.nlargest(count, near))
+                from sutler.discovery.vectors import nearest
+
+                numbers.update(nearest(matrices, query, count))
             pool += [Candidate(document, lot) for lot, document in held.fetch(numbers) if lot in lots]
         if query is not None and pool:
             self._compare(reading, pool, query)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -29,8 +28,11 @@ FOLDER_ADVICE = f'Set embedding_model to "auto", "off", or a folder with {TOKENI
 class Encoder(Protocol):
     identity: str  # vectors of different models are never mixed
 
-    def encode(self, texts: Sequence[str]) -> "Floats":
-        """A unit vector for each. A row varies a little with the others of its call, so documents go one by one."""
+    def encode(self, text: str) -> "Floats":
+        """A unit vector."""
+
+    def weigh(self, text: str) -> tuple["Floats", dict[str, float]]:
+        """The vector, and how near each word of the text, in its place, is to the whole."""
 
     def knows(self, word: str) -> bool:
         """Whether the word was common in what the model learned from."""
@@ -101,23 +103,37 @@ class OnnxEncoder:
         self._inputs = [item.name for item in self._session.get_inputs()]
         self._tokenizer = Tokenizer.from_file(tokenizer).compile()
         self._truncation = Truncation(MAX_TOKENS)
-        self.encode(["a model of another kind fails here"])
+        self.encode("a model of another kind fails here")
 
-    def encode(self, texts: Sequence[str]) -> "Floats":
-        import numpy as np
+    def encode(self, text: str) -> "Floats":
+        return unit(self._states(text)[1].sum(axis=0))
 
-        rows = [self._tokenizer.encode(text, padding=None, truncation=self._truncation).ids for text in texts]
-        ids, mask = np.zeros((2, len(rows), max(map(len, rows))), np.int64)
-        for number, row in enumerate(rows):
-            ids[number, : len(row)], mask[number, : len(row)] = row, 1
-        given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
-        sums = np.einsum("btd,bt->bd", states, mask.astype(np.float32))
-        vectors: Floats = sums / np.linalg.norm(sums, axis=1, keepdims=True)
-        return vectors
+    def weigh(self, text: str) -> tuple["Floats", dict[str, float]]:
+        ids, states = self._states(text)
+        vector = unit(states.sum(axis=0))
+        nearness = (states @ vector / (states * states).sum(axis=1) ** 0.5).tolist()
+        words: list[tuple[str, list[float]]] = []
+        for number, near in zip(ids, nearness, strict=True):
+            piece = self._tokenizer.id_to_token(number) or ""
+            word, pieces = words.pop() if piece.startswith("##") and words else ("", [])
+            words.append((word + piece.removeprefix("##"), [*pieces, near]))
+        return vector, {word: sum(pieces) / len(pieces) for word, pieces in words}
 
     def knows(self, word: str) -> bool:
         return len(self._tokenizer.encode(word, padding=None, add_special_tokens=False).ids) == 1
+
+    def _states(self, text: str) -> tuple[list[int], "Floats"]:
+        """One text at a time: in a batch, int8 scaling would make each vector depend on the others."""
+        import numpy as np
+
+        ids = self._tokenizer.encode(text, padding=None, truncation=self._truncation).ids
+        row = np.array([ids], np.int64)
+        given = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)}
+        return ids, self._session.run(None, {name: given[name] for name in self._inputs})[0][0]
+
+
+def unit(vector: "Floats") -> "Floats":
+    return vector / float(vector @ vector) ** 0.5
 
 
 def _sha256(path: Path) -> str:

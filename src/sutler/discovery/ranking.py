@@ -28,9 +28,8 @@ SAME_PUBLISHER = 0.02  # less for each result that its publisher already has
 NAMED = 2.0  # the query is its very name
 
 COVERAGE = 0.2
-OWN_WORK = 0.75
 STRANGE_NAME = 0.2
-ENOUGH = 0.39
+ENOUGH = 0.36
 ENOUGH_BY_KEYWORDS = 0.45  # of the query mentioned
 
 
@@ -113,7 +112,7 @@ def choose(reading: Reading, pool: Sequence[Candidate], favour: Mapping[str, flo
         document = candidate.document
         candidate.score += document.prior + favour.get(document.name, 0) + favour.get(candidate.lot, 0)
         candidate.score += VENDOR * (document.publisher in vendors)
-        if wanted in _names_of(document):
+        if " " not in wanted and wanted in _names_of(document):
             candidate.score += NAMED
             named.add(document.name)
 
@@ -153,10 +152,10 @@ def _names_of(document: Document) -> tuple[str, ...]:
 def _fit(reading: Reading, candidate: Candidate) -> float:
     if not reading.meaning:
         return (candidate.coverage - ENOUGH_BY_KEYWORDS) / 2
-    doubt = OWN_WORK * max(0, reading.own_work)
+    doubt = max(0, reading.own_work)
     if reading.strange and reading.names.isdisjoint(candidate.document.head.split()):
         doubt += STRANGE_NAME
-    return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES / 2 * candidate.named - doubt - ENOUGH
+    return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES * (candidate.named == 1) - doubt - ENOUGH
 
 
 def _vendors(reading: Reading) -> set[str]:

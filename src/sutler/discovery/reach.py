@@ -26,6 +26,7 @@ _FILES = re.compile(
     re.IGNORECASE,
 )
 _CHANGES = re.compile(
+    r"(?<!\bthe )(?<!\blast )(?<!\bthis )(?<!\ba )"  # there it is a noun
     r"\b(?:commit|stage|check ?out|edit|modify|update|change|rename|move|delete|remove|append|add|insert|write|create"
     r"|save|fix|format)\b",
     re.IGNORECASE,
@@ -57,6 +58,14 @@ def suggest_access(task: str, entry: Entry, project: Path | None, home: Home) ->
     writes = known.files == "write" and _CHANGES.search(plain)
     access = Access(write=tuple(folders), network=network) if writes else Access(tuple(folders), network=network)
     return access if access.folders or access.endpoints else None
+
+
+def suggest_settings(task: str, entry: Entry) -> dict[str, str]:
+    """A starter's required `url`, when the task gives one. A password never goes into settings."""
+    if not entry.starter or [item.name for item in needs(entry.routes()[0]).missing] != ["url"]:
+        return {}
+    given = next((found[0] for found in _URL.finditer(task) if not found[1].lower().startswith("http")), "")
+    return {"url": re.sub(r"(//[^:/@]*):[^/@]*@", r"\1@", given.rstrip(".,;)\"'`"))} if given else {}
 
 
 def _addresses(task: str) -> tuple[list[str], bool]:

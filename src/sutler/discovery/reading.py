@@ -1,12 +1,13 @@
 """Taking a query apart: which words carry it, which are names, and whether it asks for a tool at all."""
 
 import re
+import statistics
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from sutler.discovery.model import Encoder
+from sutler.discovery.model import Encoder, unit
 from sutler.discovery.ranking import Reading, rarity
 from sutler.discovery.terms import STOP_WORDS, is_english, stem, stems, terms, without_protocol
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from sutler.discovery.model import Floats
 
 MAX_TERMS = 48
-MAX_WEIGHED = 12  # the model reads this many words singly: the rarest
 SHORTEST_PART = 4  # of a compound
 # What an agent does with no tool. An entry must be nearer to a task than these are.
 OWN_WORK = (
@@ -46,13 +46,10 @@ class Reader:
         if not self.encoder or not english or not words:
             return reading, None
 
-        vector = self.encoder.encode([subject])[0]
         # Rare words are often mere values, such as a city or a date: the model tells which ones the query is about.
-        weighed = sorted(words, key=lambda word: -rarities[word] * bool(frequency(stem(word))))[:MAX_WEIGHED]
-        likeness = self.encoder.encode([word[:24] for word in weighed]) @ vector
-        shares = {word: max(0.05, like) ** 2 for word, like in zip(weighed, likeness.tolist(), strict=True)}
-        middling = sorted(shares.values())[len(shares) // 2]
-        reading.weights = {stem(word): rarities[word] * shares.get(word, middling) for word in words}
+        vector, nearness = self.encoder.weigh(subject)
+        middling = statistics.median(nearness.values())
+        reading.weights = {stem(w): rarities[w] * max(0.05, nearness.get(w, middling)) ** 2 for w in words}
         reading.meaning = True
         reading.own_work = float(self._own_work @ vector)
         reading.strange = any(not frequency(stem(name.lower())) and not self.encoder.knows(name) for name in names)
@@ -61,9 +58,8 @@ class Reader:
     @cached_property
     def _own_work(self) -> "Floats":
         assert self.encoder
-        total = self.encoder.encode(OWN_WORK).sum(axis=0)
-        direction: Floats = total / (total @ total) ** 0.5
-        return direction
+        vectors = [self.encoder.encode(work) for work in OWN_WORK]
+        return unit(sum(vectors[1:], vectors[0]))
 
 
 def _parts(word: str, frequency: Callable[[str], int]) -> list[str]:

@@ -25,18 +25,25 @@ _decode = msgspec.msgpack.Decoder(Document).decode
 
 
 class Shelf:
-    """A lot is a set of documents that a search sees whole or not at all."""
+    """A lot is a set of documents that a search sees whole or not at all.
+
+    It remembers its counts, so make a new one once another connection has written.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._size: int | None = None
+        self._frequencies: dict[str, int] = {}
 
     def put(self, lot: str, document: Document) -> None:
+        self._size, self._frequencies = None, {}
         row = (lot, document.name, document.key, msgspec.msgpack.encode(document))
         number = self._db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
         words = (number, document.head, document.body, document.tail)
         self._db.execute("INSERT INTO words (rowid, head, body, tail) VALUES (?, ?, ?, ?)", words)
 
     def drop(self, numbers: Iterable[int]) -> None:
+        self._size, self._frequencies = None, {}
         rows = [(number,) for number in numbers]
         self._db.executemany("DELETE FROM words WHERE rowid = ?", rows)
         self._db.executemany("DELETE FROM documents WHERE id = ?", rows)
@@ -46,7 +53,9 @@ class Shelf:
         return self._db.execute("SELECT id, key FROM documents WHERE lot = ?", (lot,)).fetchall()
 
     def size(self) -> int:
-        return int(self._db.execute("SELECT count(*) FROM documents").fetchone()[0])
+        if self._size is None:
+            self._size = int(self._db.execute("SELECT count(*) FROM documents").fetchone()[0])
+        return self._size
 
     def named(self, name: str) -> list[int]:
         return [
@@ -55,8 +64,10 @@ class Shelf:
 
     def frequency(self, stem: str) -> int:
         """How many documents have it."""
-        row = self._db.execute("SELECT doc FROM vocabulary WHERE term = ?", (stem,)).fetchone()
-        return int(row[0]) if row else 0
+        if stem not in self._frequencies:
+            row = self._db.execute("SELECT doc FROM vocabulary WHERE term = ?", (stem,)).fetchone()
+            self._frequencies[stem] = row[0] if row else 0
+        return self._frequencies[stem]
 
     def matching(self, stems: Sequence[str], count: int, lots: Sequence[str] | None = None) -> list[int]:
         """The best of those that have any of the stems."""

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import msgspec
 
+from sutler.core.data import dumps
 from sutler.core.entry import Entry
 from sutler.discovery.records import STARTER_NAMESPACE
+from sutler.system.programs import find_program
 
 LOT = "(starter)"
+BROWSERS = ("google-chrome", "chromium", "chromium-browser", "microsoft-edge")
 
 
 class Starter(msgspec.Struct, frozen=True):
@@ -20,7 +23,9 @@ class Starter(msgspec.Struct, frozen=True):
 
 @functools.cache
 def starters() -> dict[str, Starter]:
-    listed = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=dict[str, dict[str, object]])
+    browser = next(filter(None, map(find_program, BROWSERS)), "")  # with none, a server looks in its usual places
+    text = Path(__file__).with_suffix(".toml").read_text("utf-8").replace('"${BROWSER}"', dumps(str(browser)))
+    listed = msgspec.toml.decode(text, type=dict[str, dict[str, object]])
     found = {}
     for short, fields in listed.items():
         name = f"{STARTER_NAMESPACE}/{short}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from sutler.discovery.model import Floats
 
 SCALE = 320  # no component of a MiniLM vector is much above 0.3
-BLOCK = 512  # rows widened to floats at a time: few enough to stay in the processor's cache
+BLOCK = 1024  # rows read at a time
+SHORTLIST = 1500  # rows with the most like signs, which are then compared exactly
 SPARE = 50_000  # vectors kept beyond the mirror's: those of connected capabilities, and of texts since changed
 SCHEMA = """
 CREATE TABLE vectors (key INTEGER NOT NULL UNIQUE, vector BLOB NOT NULL);
@@ -30,7 +31,7 @@ class Vectors:
 
     def embed(self, gist: str) -> bytes:
         """May be called from any thread."""
-        return bytes(np.clip(np.rint(self._encoder.encode([gist])[0] * SCALE), -127, 127).astype(np.int8))
+        return bytes(np.clip(np.rint(self._encoder.encode(gist) * SCALE), -127, 127).astype(np.int8))
 
     def get(self, keys: Iterable[int]) -> dict[int, bytes]:
         return dict(self.cache.rows(f"SELECT key, vector FROM vectors WHERE key {IN_LIST}", dumps(list(keys))))
@@ -65,23 +66,36 @@ def unpack(vectors: Sequence[bytes]) -> "Floats":
 
 
 class Matrix:
-    """The vectors of one lot. A search reads every row, so it is exact and its time is linear."""
+    """The vectors of one lot, and their signs: an eighth of the size, and enough to rule out most of them."""
 
     def __init__(self, keys: Sequence[tuple[int, int]], vectors: Vectors) -> None:
-        self._blocks = []
-        numbers: list[int] = []
+        numbers, packed = [], bytearray()
         for start in range(0, len(keys), BLOCK):
             found = vectors.get(key for _, key in keys[start : start + BLOCK])
-            if rows := [(number, found[key]) for number, key in keys[start : start + BLOCK] if key in found]:
-                numbers += [number for number, _ in rows]
-                self._blocks.append(np.frombuffer(b"".join(row for _, row in rows), np.int8).reshape(len(rows), -1))
-        self._numbers = np.array(numbers, np.int64)
+            for number, key in keys[start : start + BLOCK]:
+                if key in found:
+                    numbers.append(number)
+                    packed += found[key]
         self.missing = len(keys) - len(numbers)
+        self.numbers = np.array(numbers, np.int64)
+        self.rows = np.frombuffer(packed, np.int8).reshape(len(numbers), -1 if numbers else 0)
+        blocks = [_signs(self.rows[start : start + BLOCK]) for start in range(0, len(numbers), BLOCK)]
+        self.signs = np.concatenate(blocks).T.copy() if blocks else np.zeros((0, 0), np.uint64)
 
-    def nearest(self, query: "Floats", count: int) -> list[tuple[float, int]]:
-        """Similarities, each with its document's id."""
-        if not self._blocks:
-            return []
-        scores = np.concatenate([block.astype(np.float32) @ query for block in self._blocks])
-        best = np.argpartition(-scores, count)[:count] if count < len(scores) else slice(None)
-        return list(zip(scores[best].tolist(), self._numbers[best].tolist(), strict=True))
+
+def nearest(matrices: Sequence[Matrix], query: "Floats", count: int) -> list[int]:
+    """The ids of the documents, in no order. Every row's signs are read, so the time is linear."""
+    if not (matrices := [matrix for matrix in matrices if len(matrix.numbers)]):
+        return []
+    signs = _signs(query[None]).T
+    distances = [np.bitwise_count(matrix.signs ^ signs).sum(axis=0, dtype=np.uint16) for matrix in matrices]
+    farthest = np.searchsorted(np.bincount(np.concatenate(distances)).cumsum(), SHORTLIST)
+    listed = [(matrix, np.flatnonzero(far <= farthest)) for matrix, far in zip(matrices, distances, strict=True)]
+    scores = np.concatenate([matrix.rows[rows] for matrix, rows in listed]).astype(np.float32) @ query
+    numbers = np.concatenate([matrix.numbers[rows] for matrix, rows in listed])
+    return list((numbers[np.argpartition(scores, -count)[-count:]] if count < len(scores) else numbers).tolist())
+
+
+def _signs(rows: np.ndarray[Any, Any]) -> np.ndarray[Any, np.dtype[np.uint64]]:
+    """Of as many dimensions as fill whole words."""
+    return np.packbits(rows[:, : rows.shape[1] // 64 * 64] > 0, axis=1).view(np.uint64)

@@ -68,8 +68,10 @@ def consider(
             if candidates := advice["candidates"]:
                 _show_cards(candidates)
             if call := next((card["call"]["arguments"] for card in candidates if "call" in card), None):
-                access = ["--access", dumps(call["access"])] if "access" in call else []
-                say(f"Next: {shlex.join(['sutler', 'add', call['identifier'], *access])}")
+                options = [
+                    word for key in ("settings", "access") if key in call for word in (f"--{key}", dumps(call[key]))
+                ]
+                say(f"Next: {shlex.join(['sutler', 'add', call['identifier'], *options])}")
         _show_note(given)
 
     answer(work, as_json, present)

@@ -1,0 +1,58 @@
+"""With the real model, fetched from the hub."""
+
+import shutil
+
+import pytest
+
+from sutler.discovery.model import WEIGHTS
+from tests.support.registry import npm, record
+from tests.support.scratch import eventually, fixture_command
+
+pytestmark = pytest.mark.heavy
+
+SERVERS = {
+    "org.sky/meteo": "Weather forecasts for any city.",
+    "org.bank/fx": "Live foreign exchange rates between currencies.",
+    "org.air/fares": "Search airline tickets and compare fares.",
+    "org.kin/rename": "Renamed: see our new server for family trees.",
+    **{f"org.filler/n{number}": f"Warehouse stock levels in depot {number}." for number in range(200)},
+}
+
+
+def first(host, query, **more):
+    found = host.answer("capability_search", query=query, **more)
+    return found["index"] == "ready" and found["results"][0]["name"]
+
+
+def test_the_model_is_fetched_and_everything_embedded_in_the_background(sutler, registry):
+    registry.page_size = 100
+    registry.records = [record(name, text, packages=npm(name)) for name, text in SERVERS.items()]
+    sutler.allow_installs()
+    sutler.configure(registry_url=registry.url, embedding_model="auto")
+    host = sutler.serve()
+    assert eventually(lambda: first(host, "will it rain tomorrow"), 150) == "org.sky/meteo"
+    tasks = ["how many euros is 250 dollars", "rename this variable", "start my Roomba", "repeat this message back"]
+    assert host.answer("capability_add", identifier=fixture_command(), alias="fix")["status"] == "ok"
+    advice = host.answer("capability_consider", task=tasks)["advice"]
+    assert [item["verdict"] for item in advice[:3]] == ["add", "none", "none"]
+    assert eventually(lambda: first(host, tasks[3], where="connected")) == "fix.echo"
+
+    # The owner's own copy finds the same vectors, and a damaged download is fetched again.
+    cache = sutler.state / "cache"
+    shutil.copytree(cache / "model", sutler.folder / "mine")
+    (cache / "model" / WEIGHTS).unlink()
+    (cache / "model" / WEIGHTS).write_bytes(b"junk")
+    assert "damaged" in sutler.json("search", "flights")["note"]
+    assert sutler.json("sync")["index"] == "ready"
+    sutler.configure(embedding_model=str(sutler.folder / "mine"))
+    found = sutler.json("search", "book a flight", "--where", "registry")
+    assert (found["index"], found["results"][0]["name"]) == ("ready", "org.air/fares")
+
+
+def test_a_hub_that_stalls_leaves_keywords(sutler, registry):
+    registry.down = "stall"
+    sutler.env["HF_ENDPOINT"] = registry.url
+    sutler.configure(embedding_model="auto")
+    found = sutler.serve().answer("capability_search", query="time zones")
+    assert (found["index"], found["results"][0]["name"]) == ("keywords", "sutler.starter/time")
+    assert "not downloaded yet" in found["note"]
