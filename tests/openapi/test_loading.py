@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from sutler.broker.add import add
 from sutler.broker.remove import remove
 from sutler.core.errors import NeedsInput, SutlerError
 from tests.openapi.service import STRING, document, fields, operation, parameter
@@ -164,10 +165,29 @@ async def test_names_do_not_depend_on_order(agent):
         ("openapi: 3.0.0\npaths: [a", "line 2"),
         ("name: x", "no `openapi`"),
         ("swagger: '1.2'", "version 1.2"),
-        ("", "no `openapi`"),
+        ("", "is empty"),
+        ('// exported\n{"openapi": "3.0.0"}', "comment"),
     ],
 )
 async def test_what_is_not_a_document_is_named(agent, sutler, content, said):
     (sutler.project / "api.yaml").write_text(content)
     with pytest.raises(SutlerError, match=said):
         await agent.add(sutler.project / "api.yaml")
+
+
+async def test_a_bare_url_asks_once_is_not_mounted_and_keeps_its_secret_when_added_again(make_agent, service):
+    agent, url = make_agent(), service.publish(document(PATHS, "/base"))
+    await agent.approve(add(agent.broker, agent.context, url, "api"))
+    await add(agent.broker, agent.context, url, "api")
+    assert (agent.record.kind, agent.record.mount) == ("openapi", "off")
+    agent.set_secret("Authorization", "a-test-token")
+    await agent.add(url)
+    await agent.call()
+    assert service.last.headers["authorization"] == "Bearer a-test-token"
+
+
+async def test_under_ask_an_unlisted_public_reference_is_not_fetched(make_agent, service):
+    agent = make_agent(autonomy="ask", read_base_urls={"api": service.url})
+    paths = PATHS | {"/y": {"$ref": "https://specs.invalid/y.json"}}
+    assert "read_base_urls" in str((await agent.add(document(paths)))["warnings"])
+    assert list(agent.capabilities) == ["op"]

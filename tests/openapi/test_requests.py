@@ -172,3 +172,9 @@ async def test_no_path_or_inner_server_moves_a_request(agent, service, other):
     assert [request.target for request in service.requests] == [f"/v1/@{other.endpoint}/x", "/v1/far", "/v2/near"]
     assert not other.requests
     assert other.url in (await agent.describe("far"))["note"]
+
+
+async def test_a_path_value_keeps_its_slashes_only_where_the_document_says_so(agent, service):
+    await agent.add(document({"/v1/{+name}:run": {"get": operation(parameter("name", "path"))}}, service.url))
+    await agent.call(path={"name": "projects/a?b"})
+    assert service.last.target == "/v1/projects/a%3Fb:run"

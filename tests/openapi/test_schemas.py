@@ -82,3 +82,15 @@ def test_no_malformed_part_harms_a_sound_operation(odd, schema, given_parameter)
     for name in names:
         assert catalog.describe(name, "", {})["input_schema"]["type"] == "object"
         jsonschema_rs.Draft202012Validator(catalog.schema(name)).is_valid({"body": schema})
+
+
+async def test_a_definition_is_small_plain_text_with_the_parameter_names(agent):
+    said = '<p>Lists <a href="/docs">pets</a>.</p>'
+    post = operation(body=fields(owner=fields(name=STRING)), description=said)
+    await agent.add(document({"/x": {"post": post}}, "https://api.example.com"))
+    schema = fields(body=fields(owner={"type": "object"}))
+    assert agent.capabilities["op"].definition == {
+        "name": "op",
+        "description": "Lists pets. POST /x",
+        "inputSchema": schema,
+    }

@@ -46,8 +46,8 @@ def kind_of(media: str, content: Json, schemas: Schemas) -> str:
         return "form"
     if LINES.fullmatch(media):
         return "lines"
-    is_structured = schemas.level(schema).keys() & {"properties", "items", "anyOf", "additionalProperties"}
-    is_structured = is_structured or schemas.level(schema).get("type") == "object"
+    level = schemas.level(schema)
+    is_structured = level.get("type") == "object" or level.keys() & {"properties", "items", "anyOf"}
     return "json" if is_json(media) or (media in ("*/*", "application/*") and is_structured) else "raw"
 
 

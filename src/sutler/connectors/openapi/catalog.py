@@ -5,7 +5,7 @@ from typing import Any
 
 from sutler.connectors.openapi.arguments import arguments_schema
 from sutler.connectors.openapi.bodies import is_json, kind_of, media_types
-from sutler.connectors.openapi.document import Document, mapping, prose
+from sutler.connectors.openapi.document import Document, mapping, prose, readable
 from sutler.connectors.openapi.operations import Operation, find_operations
 from sutler.connectors.openapi.outline import outline, sketch
 from sutler.connectors.openapi.request import successes
@@ -59,12 +59,12 @@ class Catalog:
         schemas, replies = self._schemas(operation), Schemas(self.document, replies=True)
         arguments = arguments_schema(operation, schemas, self.security.slots)
         reply = {"properties": {"response": self._reply_schema(operation)}}
-        text = prose(operation.node.get("description"))
+        text = readable(operation.node.get("description"))
         if part == "description":
             return facts | {"part": part, "input_schema": {}, "details": _clipped(text, _room(facts))}
         if part:
-            root = (replies, reply) if part.partition(".")[0] == "response" else (schemas, arguments)
-            return facts | {"part": part, "input_schema": outline(*root, part, _room(facts))}
+            view, root = (replies, reply) if part.partition(".")[0] == "response" else (schemas, arguments)
+            return facts | {"part": part, "input_schema": outline(view, root, part, _room(facts))}
         shown = dict(facts)
         if len(text) > 200:
             shown["details"] = _clipped(text, 900)
@@ -83,7 +83,7 @@ class Catalog:
         return any(kind_of(media, content, schemas) == "multipart" for media, content in operation.bodies.items())
 
     def _capability(self, name: str, operation: Operation, schemas: Schemas) -> Capability:
-        title, text = prose(operation.node.get("summary")), prose(operation.node.get("description"))
+        title, text = prose(operation.node.get("summary")), readable(operation.node.get("description"))
         words = [summary(title).rstrip("."), "" if text == title else summary(text, 200).rstrip(".")]
         words.append(f"{operation.method} {summary(operation.path, 300)}")
         definition: Json = {

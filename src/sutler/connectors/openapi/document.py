@@ -16,6 +16,7 @@ from sutler.system.yaml import load_yaml
 FILES = "x-sutler-files"  # where the files that a document refers to are kept inside it
 UNREAD = "x-sutler-unread"  # beside a reference: why its file could not be read
 MAX_HOPS = 50
+MARKUP = re.compile(r"</?(?:a|b|i|em|strong|code|span|(p|br|div|ul|ol|li))(?:\s[^<>]{0,300})?/?>")
 VERSION_LINE = re.compile(rb"""(?:^|[{,])\s{0,40}["']?(?:openapi|swagger)["']?\s*:\s*["']?[23]""", re.MULTILINE)
 
 
@@ -86,6 +87,10 @@ def parse_document(data: bytes, name: str) -> Document:
     next = "Give the address, path or text of an OpenAPI 2.0, 3.0, 3.1 or 3.2 document."
     if data.lstrip()[:1] == b"<":
         raise SutlerError("bad_document", f"{name} is a web page or XML, not an OpenAPI document.", next)
+    if not data.strip():
+        raise SutlerError("bad_document", f"{name} is empty.", next)
+    if data.lstrip().startswith((b"//", b"/*", b"```")):
+        raise SutlerError("bad_document", f"{name} starts with a comment or a code fence.", "Remove it.")
     root = parse(data, name)
     if not isinstance(root, dict) or not (root.get("openapi") or root.get("swagger")):
         raise SutlerError("bad_document", f"{name} has no `openapi` or `swagger` field.", next)
@@ -128,6 +133,11 @@ def sequence(value: Any) -> list[Any]:
 
 def prose(value: Any) -> str:
     return value.strip() if isinstance(value, str) else ""
+
+
+def readable(value: Any) -> str:
+    """A description without the HTML that some documents write it in."""
+    return MARKUP.sub(lambda tag: "\n" if tag[1] else "", prose(value)).strip()
 
 
 def _text(data: bytes) -> str:

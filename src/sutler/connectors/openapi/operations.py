@@ -119,6 +119,10 @@ def _operation(document: Document, method: str, path: str, item: Json, node: Any
             if location not in (*SECTIONS, "body", "formData") or not (name or location == "body"):
                 raise Flaw(f"the parameter {summary(name, 60)!r} lacks a name or a known location")
             declared[location, name.lower() if location == "header" else name] = given | {"name": name, "in": location}
+    for name in re.findall(r"\{\+([^{}]+)\}", path):  # Google's way to say that a value keeps its slashes
+        if ("path", name) in declared:
+            path = path.replace(f"{{+{name}}}", f"{{{name}}}")
+            declared["path", name]["allowReserved"] = True
     variables = VARIABLE.findall(path)
     for name in variables:
         declared.setdefault(("path", name), {"name": name, "in": "path"})

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from sutler.connectors.openapi.document import readable
 from sutler.connectors.openapi.schemas import FILE, Schemas
 from sutler.core.data import Json, encode
 from sutler.core.errors import not_found
@@ -51,7 +52,7 @@ def outline(schemas: Schemas, root: Any, part: str, budget: int) -> Json:
 
 
 def sketch(schemas: Schemas, root: Any) -> Json:
-    """Names and types only, for a tool definition. It accepts all that the whole schema does."""
+    """Names and types only, for a tool definition."""
     for width in (60, 12):
         try:
             return _Drawing(schemas, Detail(2, 0, width, 8), 400, marks=False).draw(root, "", 0, ())
@@ -123,7 +124,7 @@ class _Drawing:
             return shown
         words = self._detail.words if depth else max(self._detail.words, 600)
         if words and "description" in schema and (depth < 3 or words > 160):
-            shown["description"] = summary(schema["description"], words)
+            shown["description"] = summary(readable(schema["description"][: words * 8]), words)
         for key, value in schema.items():
             is_limit = key.startswith(("min", "max", "exclusive", "pattern", "default"))
             if (key in ("const", "format") or (is_limit and words)) and _is_short(value):
