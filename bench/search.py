@@ -84,8 +84,13 @@ async def refusals(broker, label, tasks):
     for kind, query in tasks:
         verdict = (await consider(broker, CONTEXT, query))["advice"][0]["verdict"]
         counts[kind == "match", verdict == "none"] += 1
+        counts["use"] += verdict == "use"
     without, others = (counts[answered, True] + counts[answered, False] for answered in (False, True))
-    print(f"{label:44} none for {counts[False, True]}/{without} with no answer, {counts[True, True]}/{others} others")
+    print(
+        f"{label:44} none for {counts[False, True]}/{without} with no answer, {counts[True, True]}/{others} others",
+        end="",
+    )
+    print(f"; a built-in for {counts['use']}")
     return counts[False, True] / without, counts[True, True] / others
 
 

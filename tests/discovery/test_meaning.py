@@ -1,6 +1,8 @@
 """With the real model, fetched from the hub."""
 
 import shutil
+import socket
+from pathlib import Path
 
 import pytest
 
@@ -31,11 +33,12 @@ def test_the_model_is_fetched_and_everything_embedded_in_the_background(sutler, 
     sutler.configure(registry_url=registry.url, embedding_model="auto")
     host = sutler.serve()
     assert eventually(lambda: first(host, "will it rain tomorrow"), 150) == "org.sky/meteo"
-    tasks = ["how many euros is 250 dollars", "rename this variable", "start my Roomba", "repeat this message back"]
+    tasks = ["how many euros is 250 dollars", "rename this variable", "start my Roomba", "give me a tiny picture"]
     assert host.answer("capability_add", identifier=fixture_command(), alias="fix")["status"] == "ok"
     advice = host.answer("capability_consider", task=tasks)["advice"]
     assert [item["verdict"] for item in advice[:3]] == ["add", "none", "none"]
-    assert eventually(lambda: first(host, tasks[3], where="connected")) == "fix.echo"
+    assert eventually(lambda: first(host, tasks[3], where="connected")) == "fix.image"
+    assert "onnxruntime" not in Path(f"/proc/{host.proc.pid}/maps").read_text()
 
     # The owner's own copy finds the same vectors, and a damaged download is fetched again.
     cache = sutler.state / "cache"
@@ -49,9 +52,9 @@ def test_the_model_is_fetched_and_everything_embedded_in_the_background(sutler, 
     assert (found["index"], found["results"][0]["name"]) == ("ready", "org.air/fares")
 
 
-def test_a_hub_that_stalls_leaves_keywords(sutler, registry):
-    registry.down = "stall"
-    sutler.env["HF_ENDPOINT"] = registry.url
+def test_a_hub_that_stalls_leaves_keywords(sutler):
+    mute = sutler.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    sutler.env["HF_ENDPOINT"] = f"http://127.0.0.1:{mute.getsockname()[1]}"
     sutler.configure(embedding_model="auto")
     found = sutler.serve().answer("capability_search", query="time zones")
     assert (found["index"], found["results"][0]["name"]) == ("keywords", "sutler.starter/time")

@@ -25,11 +25,12 @@ KEPT_ANSWERS = 500
 SPARE = 5  # hits beyond the limit, among which to find some that can run
 LEAD = 0.2  # an entry must fit better than this to be advised over what is connected
 BEHIND = 0.3  # a candidate that scores this much less than the first is not worth reading
-NEAREST = 2
+NEAREST, NEAR_MISS = 2, 0.1
 
 _ITEM = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+(?:\[[ xX]\]\s*)?(\S.*)", re.MULTILINE)
 _NEXT = {
     "use": "Call it with capability_invoke; capability_describe gives its schema.",
+    "skill": "Read the skill with capability_describe, and follow it.",
     "add": "Make a candidate's `call`, then invoke what it offers.",
     "unusable": "Sutler cannot run these. See capability_describe for where they are, or write the tool yourself.",
     "none": "Do it yourself, or write a tool with capability_write. Say in your summary that nothing ready was found.",
@@ -91,16 +92,22 @@ def _advise(broker: Broker, context: Context, finder: Finder, task: str, found: 
 
     floor = max(0, _best_fit(entries) - LEAD)
     if usable := [(hit, card) for hit, card in connected if hit.fit > floor or hit.lot in present]:
-        return advice("use", [card for _, card in _leading(usable)[:limit]])
+        return advice("use", [card for _, card in _leading(usable)[:limit]], "skill" if "skill" in usable[0][1] else "")
     if _best_fit(entries) > 0:
         # One that cannot run gives way to any that can, and that fits.
         ranked = sorted(_leading(entries), key=lambda pair: "unusable" in pair[1] or pair[0].fit <= 0)
         if not any(hit.fit > 0 and "unusable" not in card for hit, card in ranked):
             ranked = _leading(entries)
         candidates = [card | _call(broker, context, finder, task, hit) for hit, card in ranked[:limit]]
-        return advice("add", candidates, "" if any("call" in card for card in candidates) else "unusable")
-    nearest = {"nearest": [card["name"] for _, card in cards[:NEAREST]]} if cards else {}
-    return advice("unknown" if found.blind else "none", []) | nearest
+        runnable = any("call" in card for card in candidates)
+        return advice("add", candidates, "" if runnable else "unusable") | _near_misses(connected)
+    return advice("unknown" if found.blind else "none", []) | _near_misses([*connected, *entries])
+
+
+def _near_misses(pairs: list[tuple[Hit, Json]]) -> Json:
+    """The agent judges better than a score does, and a name costs it little to read."""
+    names = [card["name"] for hit, card in pairs if hit.fit > -NEAR_MISS][:NEAREST]
+    return {"nearest": names} if names else {}
 
 
 def _best_fit(pairs: list[tuple[Hit, Json]]) -> float:

@@ -14,15 +14,16 @@ from sutler.core.text import summary
 from sutler.core.tools import Group
 from sutler.discovery.cards import entry_card
 from sutler.discovery.discovery import Found
-from sutler.discovery.documents import offer
+from sutler.discovery.documents import Offer, offer, storable
 from sutler.discovery.questions import Hit, Stock
 from sutler.discovery.workers import Lot
 
 MAX_LIMIT = 50
-AGENTS = "(agents)"
+AGENTS, SKILLS = "(agents)", "(skills)"
 # Added to a score, in which a good match is about 0.3 above a poor one.
 CONNECTED = 0.08
 BY_VERDICT = {"verified": 0.06, "listed": 0.04, "failed": -0.08}
+WORKED, OFTEN = 0.01, 4  # for each doubling of its successful calls, up to this many
 
 
 def check_limit(limit: int) -> int:
@@ -60,6 +61,11 @@ class Finder:
             offers = [offer(alias, capability) for capability in capabilities]
             self.lots[lot := f"({alias} {number})"] = Lot(tuple(offers), functools.partial(Stock, offers))
             self._favour[lot] = 0 if group.lacks() else CONNECTED
+        self._skills = dict(broker.learned.skills(context))
+        if skills := [Offer(storable(name), storable(about)) for name, about in self._skills.items()]:
+            self.lots[SKILLS], self._favour[SKILLS] = Lot(tuple(skills), lambda: Stock(skills)), CONNECTED
+        for name, calls in broker.learned.worked().items():
+            self._favour[name] = self._favour.get(name, 0) + WORKED * min(OFTEN, calls.bit_length())
 
     @property
     def stamp(self) -> int:
@@ -89,6 +95,8 @@ class Finder:
 
     def card(self, hit: Hit) -> Json | None:
         """None for what has gone since it was ranked."""
+        if hit.lot == SKILLS:
+            return {"name": hit.name, "description": summary(self._skills.get(hit.name, "")), "skill": True}
         if self.is_connected(hit):
             return self._capability_card(hit)
         if not (entry := self.entry(hit)):

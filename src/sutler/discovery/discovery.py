@@ -196,7 +196,7 @@ class Discovery:
             return ""
         if not self.keeper.registry:
             return "The registry was not searched: it is turned off, and no copy of it is loaded."
-        failure = await self.keeper.ask_live(query, installed)
+        failure = await self.keeper.ask_live(self._machine.secrets.redact(query), installed)
         if self.mirror.standing().complete:
             return ""
         held = f"the {self.mirror.size()} entries copied so far"
@@ -206,10 +206,10 @@ class Discovery:
 
     def _staleness(self) -> list[str]:
         age = self._machine.clock() - (synced := self.mirror.standing().synced)
-        if not self.keeper.failure or age < STALE_SECONDS:
+        if not self.keeper.registry or age < STALE_SECONDS:
             return []
-        copy = f"is {age // STALE_SECONDS:.0f} days old" if synced else "comes from a file"
-        return [f"The copy of the registry {copy}. {self.keeper.failure}"]
+        copy = f"is {age // 3600:.0f} hours old" if synced else "comes from a file"
+        return [f"The copy of the registry {copy}. {self.keeper.failure or '`sutler sync` brings it up to date.'}"]
 
     async def _await_model(self) -> None:
         if self.embedder.model.awaited:

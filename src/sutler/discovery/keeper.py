@@ -81,7 +81,7 @@ class Keeper:
             return ""
         try:
             async with asyncio.timeout(LIVE_SECONDS), self._turns:
-                page = await self.registry.page(2 * LIVE_SECONDS, search=word, version="latest")
+                page = await self.registry.page({"search": word, "version": "latest"}, 2 * LIVE_SECONDS)
         except TimeoutError:
             return "The registry did not answer in time."
         except Outage as outage:

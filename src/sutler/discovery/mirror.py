@@ -66,15 +66,14 @@ class Mirror:
     def store(self, records: Sequence[Record], *, from_file: bool = False) -> None:
         self.cache.write(lambda store: _store(store, records, from_file))
 
-    def advance(self, records: Sequence[Record], before: Standing, after: Standing) -> bool:
-        """Store a page and the place that it leads to, together. False if the mirror was lost since `before`."""
+    def advance(self, before: Standing, after: Standing) -> bool:
+        """Move on from one place to the next. False if the mirror was lost since `before`."""
 
         def work(store: Store) -> bool:
             if _standing(store) != before:
                 return False
             if before.url and before.url != after.url:
                 _forget_registry(store)
-            _store(store, records, False)
             store.rows("INSERT OR REPLACE INTO standing VALUES (1, ?)", msgspec.msgpack.encode(after))
             return True
 
@@ -124,7 +123,7 @@ def _store(store: Store, records: Sequence[Record], from_file: bool) -> None:
             entry = msgspec.structs.replace(entry, packages=routes.packages, remotes=routes.remotes)
         row = (entry.name, entry.version, entry.status, record.latest, entry.published_at, from_file)
         store.rows("INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?)", *row, msgspec.msgpack.encode(entry))
-        if before and before.version == entry.version and before.status != "deleted" == entry.status:
+        if before and before.version == entry.version and entry.status == "deleted" and before.status != "deleted":
             store.rows("INSERT OR IGNORE INTO unsettled VALUES (?)", entry.name)
         if (current := _entry(store, entry.name, None) if before else entry) != before:
             _shelve(store, entry.name, current)

@@ -66,7 +66,8 @@ class Model:
             shutil.rmtree(self.folder, ignore_errors=True)
             incoming.rename(self.folder)
         except Exception as error:  # the hub's client raises its HTTP library's errors beside its own
-            raise _no_model(f"could not be fetched: {summary(str(error), 120)}", advice) from error
+            cause = error.__cause__ or error
+            raise _no_model(f"could not be fetched: {summary(str(cause) or repr(cause), 120)}", advice) from error
 
     def load(self) -> Encoder:
         if self.off:
@@ -133,7 +134,8 @@ class OnnxEncoder:
 
 
 def unit(vector: "Floats") -> "Floats":
-    return vector / float(vector @ vector) ** 0.5
+    scaled: Floats = vector / float(vector @ vector) ** 0.5
+    return scaled
 
 
 def _sha256(path: Path) -> str:

@@ -29,7 +29,8 @@ NAMED = 2.0  # the query is its very name
 
 COVERAGE = 0.2
 STRANGE_NAME = 0.2
-ENOUGH = 0.36
+ENOUGH, AMONG = 0.36, 12_000
+CHANCE = 0.05  # the spread of chance similarities; the best of n is about sqrt(2 ln n) of these
 ENOUGH_BY_KEYWORDS = 0.45  # of the query mentioned
 
 
@@ -38,6 +39,7 @@ class Reading(msgspec.Struct):
 
     text: str
     weights: dict[str, float]  # by stem: its rarity, times how much of the query's meaning it carries
+    size: int  # how many documents are searched
     meaning: bool = False  # whether the model read it
     own_work: float = 0.0  # how near it is to what an agent does without tools
     words: frozenset[str] = frozenset()
@@ -155,7 +157,8 @@ def _fit(reading: Reading, candidate: Candidate) -> float:
     doubt = max(0, reading.own_work)
     if reading.strange and reading.names.isdisjoint(candidate.document.head.split()):
         doubt += STRANGE_NAME
-    return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES * (candidate.named == 1) - doubt - ENOUGH
+    enough = ENOUGH + CHANCE * (math.sqrt(2 * math.log(max(100, reading.size))) - math.sqrt(2 * math.log(AMONG)))
+    return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES * (candidate.named == 1) - doubt - enough
 
 
 def _vendors(reading: Reading) -> set[str]:

@@ -42,7 +42,8 @@ def suggest_access(task: str, entry: Entry, project: Path | None, home: Home) ->
     plain = _ENDPOINT.sub(" ", _URL.sub(" ", task))
     named = _folders(plain, project, home)
     if known := starters().get(entry.name):
-        uses_files = bool(known.files) and (known.files == "write" or not known.network or bool(_FILES.search(plain)))
+        reads_url = known.files == "read" and public and not (named or _FILES.search(plain))
+        uses_files = bool(known.files) and not reads_url
     else:
         takes_path = any(item.format == "filepath" and item.required for item in (*route.arguments, *route.variables))
         uses_files = bool(named or takes_path or _FILES.search(plain))

@@ -40,7 +40,7 @@ class Reader:
             words += [part for word in words if not frequency(stem(word)) for part in _parts(word, frequency)]
         rarities = {word: rarity(frequency(stem(word)), size) for word in words}
         names = [name for name in _MID_SENTENCE_NAME.findall(subject) if name.lower() not in STOP_WORDS]
-        reading = Reading(text, {stem(word): weight for word, weight in rarities.items()})
+        reading = Reading(text, {stem(word): weight for word, weight in rarities.items()}, size)
         reading.names = frozenset(stem(name.lower()) for name in names)
         reading.words, reading.pairs = frozenset(words), frozenset(pairwise(stems(subject)))
         if not self.encoder or not english or not words:

@@ -46,7 +46,7 @@ class Registry:
         self.url = url.strip().rstrip("/").removesuffix("/servers").removesuffix("/v0.1").removesuffix("/v0")
         self._client: httpx2.AsyncClient | None = None
 
-    async def page(self, seconds: float, **filters: str) -> Page:
+    async def page(self, filters: dict[str, str], seconds: float) -> Page:
         body, served = await self._get("", {"limit": str(PAGE_SIZE), **filters}, seconds)
         if not isinstance(body, dict) or not isinstance(body.get("servers", "") or [], list) or "servers" not in body:
             raise Outage(f"The registry at {shown_url(self.url)} did not answer with a list of servers.")
@@ -68,9 +68,11 @@ class Registry:
         batch = Batch()
         batch.take(body, f"The registry's record of {name}")
         if not batch.records:
-            raise Outage(f"{batch.problems[0]}.")
+            raise Outage(f"{batch.problems[0]}.", http_status=200)
         if batch.records[0].entry.name.lower() != name.lower():
-            raise Outage(f"Asked for {name}, the registry answered with {batch.records[0].entry.name}.")
+            raise Outage(
+                f"Asked for {name}, the registry answered with {batch.records[0].entry.name}.", http_status=200
+            )
         return batch.records[0]
 
     async def close(self) -> None:

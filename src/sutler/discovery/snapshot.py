@@ -41,7 +41,9 @@ def load_snapshot(mirror: Mirror, path: Path, report: Callable[[int], None]) -> 
         first = f" {tally.problems[0]}." if tally.problems else ""
         raise SutlerError("bad_file", f"{path} holds no registry record.{first}", FORMAT)
     before = mirror.standing()
-    mirror.advance([], before, replace(before, loaded=True, since=before.since or newest))
+    # The next sync reads on from the file's time, for what has been deleted since.
+    since = min(filter(None, (before.since, newest)), default="")
+    mirror.advance(before, replace(before, loaded=True, since=since, cursor="", began=""))
     return tally
 
 

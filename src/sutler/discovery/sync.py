@@ -4,9 +4,10 @@ The caller holds the sync lock.
 """
 
 import asyncio
-import functools
-from collections.abc import Awaitable, Callable, Iterable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +22,7 @@ T = TypeVar("T")
 OVERLAP = timedelta(minutes=5)  # a change can be committed a while after its timestamp
 MAX_PAGES = 20_000
 KEPT_PROBLEMS = 20
+AT_A_TIME = 20  # records stored before other work gets its turn
 
 
 class Pace(msgspec.Struct, frozen=True):
@@ -61,12 +63,23 @@ class Sync:
         if first and self._mirror.standing().loaded:  # for what was deleted since the file was made
             await self._pass(report)
         for name in self._mirror.unsettled():
-            ask = functools.partial(self._registry.record, name, "latest")
-            self._mirror.settle(name, await self._patiently(ask))
+            with self._unless_refused():
+                self._mirror.settle(name, await self._patiently(partial(self._registry.record, name, "latest")))
         for name, version in installed:
-            if record := await self._patiently(functools.partial(self._registry.record, name, version, deleted=True)):
-                self._mirror.store([record])
+            with self._unless_refused():
+                if record := await self._patiently(partial(self._registry.record, name, version, deleted=True)):
+                    self._mirror.store([record])
         return self.tally
+
+    @contextlib.contextmanager
+    def _unless_refused(self) -> Iterator[None]:
+        """A question about one server that the registry will never answer costs only itself."""
+        try:
+            yield
+        except Outage as outage:
+            if outage.passing:
+                raise
+            self.tally.count(Batch(problems=[outage.message]))
 
     async def _pass(self, report: Callable[[int], None]) -> None:
         followed: set[str] = set()
@@ -81,23 +94,32 @@ class Sync:
                     raise
                 now = replace(now, cursor="", began="")  # the place that was saved has expired
                 page = await self._page(now)
-            if page.cursor in followed:
-                self._mirror.advance(page.batch.records, stored, replace(now, cursor=""))
-                raise Outage("The registry's pages go round in a circle.")
-            followed.add(page.cursor)
-            if not self._mirror.advance(page.batch.records, stored, self._after(now, page)):
+            if not await self._keep(page, stored, now):
                 followed.clear()
                 continue
+            if page.cursor in followed:
+                self._mirror.advance(self._mirror.standing(), replace(now, cursor=""))
+                raise Outage("The registry's pages go round in a circle.")
+            followed.add(page.cursor)
             self.tally.count(page.batch)
             report(self.tally.records)
             if not page.cursor:
                 return
         raise Outage(f"The registry has more than {MAX_PAGES} pages.")
 
+    async def _keep(self, page: Page, stored: Standing, now: Standing) -> bool:
+        """False if the mirror was lost meanwhile. The place moves last, so a page that is cut short is read again."""
+        if not self._mirror.advance(stored, now):
+            return False
+        for start in range(0, len(page.batch.records), AT_A_TIME):
+            self._mirror.store(page.batch.records[start : start + AT_A_TIME])
+            await asyncio.sleep(0)
+        return self._mirror.advance(now, self._after(now, page))
+
     async def _page(self, standing: Standing) -> Page:
         filters = {"updated_since": standing.since} if standing.seeded else {"version": "latest"}
         filters |= {"cursor": standing.cursor} if standing.cursor else {}
-        return await self._patiently(functools.partial(self._registry.page, **filters))
+        return await self._patiently(partial(self._registry.page, filters))
 
     def _after(self, standing: Standing, page: Page) -> Standing:
         # Pages are ordered by name, so only the time at which a pass began is sure to cover all of it.

@@ -85,6 +85,7 @@ def _notes(card: Json) -> str:
     needs = card.get("needs")
     notes = [
         card.get("connected") and "connected",
+        card.get("skill") and "a saved skill",
         "connected_as" in card and f"connected as {card['connected_as']}",
         card.get("package") or card.get("remote"),
         card.get("version"),
@@ -94,7 +95,7 @@ def _notes(card: Json) -> str:
         f"needs {' '.join(name for names in needs.values() for name in names)}" if isinstance(needs, dict) else needs,
         card.get("unusable") or card.get("error"),
     ]
-    return ", ".join(filter(None, notes))
+    return ", ".join(str(text) for text in notes if text)
 
 
 def _show_note(given: Json) -> None:
