@@ -73,6 +73,13 @@ def test_a_registration_that_claude_code_does_not_confirm_is_a_failure(sutler, b
     assert done.exit_code == 1 and cause in done.stdout
 
 
+def test_claude_code_is_not_run_on_a_file_that_it_would_call_damaged(sutler):
+    claude_stand_in(sutler)
+    save(sutler.home / ".claude.json", '{"theme": "dark",}')
+    before = snapshot(sutler.home)
+    assert "strict JSON" in command("install", "--yes").stdout and snapshot(sutler.home) == before
+
+
 def test_doctor_starts_each_registration_and_gives_a_fix_for_each_failure(sutler, monkeypatch):
     monkeypatch.setenv("SUTLER_REGISTRY_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("SUTLER_SANDBOX", "none")

@@ -1,9 +1,11 @@
 """Claude Code keeps its own state in the file that lists its servers, so its program does the writing."""
 
+import json
 import re
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 from sutler.core.data import Json, dumps
 from sutler.core.errors import SutlerError
@@ -17,21 +19,19 @@ def program() -> str | None:
     return shutil.which("claude")
 
 
-def add_words(entry: Json) -> list[str]:
-    if entry.keys() - {"type", "command", "args", "env"}:  # fields that the owner added, and `add` cannot express
-        return ["mcp", "add-json", "-s", "user", NAME, dumps(entry)]
-    variables = [word for name, value in entry.get("env", {}).items() for word in ("-e", f"{name}={value}")]
-    return ["mcp", "add", "-s", "user", NAME, *variables, "--", entry["command"], *entry["args"]]
+def check_readable(path: Path, text: str) -> None:
+    """It takes its file for damaged when that has a comment or a trailing comma."""
+    try:
+        json.loads(text.strip() or "{}")
+    except ValueError as error:
+        message = f"{path} is not the strict JSON that Claude Code needs: {error}."
+        raise SutlerError("bad_file", message, "Correct it and try again.") from error
 
 
 def register(entry: Json, *, replacing: bool) -> None:
     if replacing:
-        remove()
-    _run(add_words(entry), harmless="already exists")
-
-
-def remove() -> None:
-    _run(["mcp", "remove", "-s", "user", NAME], harmless="No .*server")
+        _run(["mcp", "remove", "-s", "user", NAME], harmless="No .*server")
+    _run(_add_words(entry), harmless="already exists")
 
 
 def confirm() -> None:
@@ -40,6 +40,13 @@ def confirm() -> None:
     if not line or "failed" in line[0].rpartition(" - ")[2].lower():
         found = f"says: {summary(line[0], 300)}" if line else f"does not show {NAME}."
         raise SutlerError("not_confirmed", f"`claude mcp list` {found}", "Run `sutler doctor`.")
+
+
+def _add_words(entry: Json) -> list[str]:
+    if entry.keys() - {"type", "command", "args", "env"}:  # fields that the owner added, and `add` cannot express
+        return ["mcp", "add-json", "-s", "user", NAME, dumps(entry)]
+    variables = [word for name, value in entry.get("env", {}).items() for word in ("-e", f"{name}={value}")]
+    return ["mcp", "add", "-s", "user", NAME, *variables, "--", entry["command"], *entry["args"]]
 
 
 def _run(words: list[str], harmless: str = "") -> str:

@@ -27,9 +27,10 @@ class Document:
                 raise self._uncertain(
                     f"`{_dotted(keys[:depth])}` is not {'a list' if isinstance(key, int) else 'an object'}"
                 )
-            if key not in (range(len(found)) if isinstance(key, int) else found):
+            members = dict(enumerate(found)) if isinstance(key, int) else found
+            if key not in members:
                 return None
-            found = found[key]
+            found = members[key]
         return found
 
     def elements(self, keys: Keys) -> list[Any]:

@@ -53,8 +53,8 @@ class Draft:
         """None when the file already says so."""
         document, keys = self._document, edit.keys
         if document is None:
-            previous, self._whole = self._whole, edit.value
-            return None if previous == edit.value else Done(fingerprint(edit), [], previous or None)
+            text, self._whole = self._whole, edit.value
+            return None if text == edit.value else Done(fingerprint(edit), [], text or None)
         missing = [keys[:depth] for depth in range(1, len(keys) + 1) if document.get(keys[:depth]) is None]
         if edit.kind == "element":
             elements = document.elements(keys)

@@ -12,6 +12,7 @@ from sutler.hosts import claude, launcher
 from sutler.hosts.document import Document, snippet
 from sutler.hosts.edits import Done, Draft
 from sutler.hosts.hostfile import HostFile
+from sutler.hosts.jsonc import Keys
 from sutler.hosts.ledger import Ledger, Page, checksum
 from sutler.hosts.wanted import Change
 from sutler.system.locks import try_lock
@@ -67,36 +68,23 @@ def _make(change: Change, step: Step, ledger: Ledger, write: bool) -> None:
     file = HostFile(change.path)
     draft = Draft(change.path, file.text, whole=change.edits[0].kind == "file")
     made = [(edit, done) for edit in change.edits if (done := draft.apply(edit))]
+    if not made:
+        if write and (page := ledger.pages.get(str(change.path))) and _claim(page, change):
+            ledger.save()
+        return
+    file.check_writable()
+    step.state, step.lines = "change", [_describe(edit.value, done) for edit, done in made]
     # A token is kept off the command line, where other users could read it.
     by_claude = change.host.id == "claude-code" and change.registers and not change.private and claude.program()
-    if made:
-        file.check_writable()
-        step.state = "change"
-        step.lines = [_describe(edit.value, done) for edit, done in made]
-        step.lines += ["through `claude mcp add -s user`, confirmed by `claude mcp list`"] if by_claude else []
-    before = ledger.pages.get(str(change.path))
-    if not write or not (made or before):
+    if by_claude:
+        claude.check_readable(change.path, file.text)
+        step.lines.append("through `claude mcp add -s user`, confirmed by `claude mcp list`")
+    if not write:
         return
-    page = copy.deepcopy(before) or Page(checksum(file.data), file.mode, written=checksum(file.data))
-    if made:
-        _prepare(file, page, step, first=before is None)
-        page.made += draft.made
-    for _, done in made:
-        if done.edit.kind == "taken":
-            ledger.keep(change.path, done)
-        if earlier := page.find(done.edit):
-            earlier.edit = done.edit
-        else:
-            page.done.append(done)
-    for edit in change.edits:
-        if (done := page.find(edit)) and change.host.id not in done.hosts:
-            done.hosts.append(change.host.id)
-    if page == before and not made:
-        return
-    ledger.pages[str(change.path)] = page
+    page = _record(file, [done for _, done in made], step, ledger)
+    page.made += draft.made
+    _claim(page, change)
     ledger.save()  # first: undoing an edit that a crash prevented is harmless, and the reverse would lose it
-    if not made:
-        return
     try:
         if by_claude:
             entry = Document(change.path, draft.text).get(change.edits[0].keys)
@@ -104,19 +92,40 @@ def _make(change: Change, step: Step, ledger: Ledger, write: bool) -> None:
             claude.confirm()
         else:
             file.write(file.encoded(draft.text), file.mode & 0o700 if change.private else None)
-    finally:
         page.written = checksum(HostFile(change.path).data)
+    except SutlerError:
+        page.touched |= checksum(HostFile(change.path).data) != page.written
+        raise
+    finally:
         ledger.save()
 
 
-def _prepare(file: HostFile, page: Page, step: Step, *, first: bool) -> None:
-    """Back up whatever Sutler did not write itself."""
-    foreign = checksum(file.data) != page.written
-    page.touched |= foreign
-    page.folders += map(str, file.missing_folders())
-    if (first or foreign) and (backup := file.back_up()):
+def _record(file: HostFile, made: list[Done], step: Step, ledger: Ledger) -> Page:
+    """Back up whatever Sutler did not write itself, and note the edits that are about to be made."""
+    now, known = checksum(file.data), ledger.pages.get(str(file.path))
+    page = copy.deepcopy(known) or Page(now, file.mode, written=now)
+    if (not known or now != page.written) and (backup := file.back_up()):
         page.backups.append(str(backup))
         step.backup = str(backup)
+    page.touched |= now != page.written
+    page.folders += map(str, file.missing_folders())
+    for done in made:
+        if done.edit.kind == "taken":
+            ledger.keep(file.path, done)
+        if earlier := page.find(done.edit):
+            earlier.edit = done.edit
+        else:
+            page.done.append(done)
+    ledger.pages[str(file.path)] = page
+    return page
+
+
+def _claim(page: Page, change: Change) -> bool:
+    """Note that this host wants these edits too; whether that is news."""
+    others = [done for edit in change.edits if (done := page.find(edit)) and change.host.id not in done.hosts]
+    for done in others:
+        done.hosts.append(change.host.id)
+    return bool(others)
 
 
 def _describe(value: object, done: Done) -> str:
@@ -137,7 +146,7 @@ def _describe(value: object, done: Done) -> str:
 
 
 def _snippet(change: Change) -> str:
-    members = [
+    members: list[tuple[Keys, object]] = [
         ([*edit.keys, place] if edit.kind == "element" else [*edit.keys], edit.value)
         for place, edit in enumerate(change.edits)
         if edit.kind not in ("file", "taken")

@@ -34,7 +34,7 @@ def uninstall(hosts: Sequence[Host], ledger: Ledger, *, write: bool) -> list[Ste
             _take_back(Path(name), page, set(titles), step, ledger, write)
         except SutlerError as error:
             step.state, step.lines, step.problem = "failed", [], f"{error.message} {error.next}"
-        if step.state != "unchanged":
+        if step.state != "unchanged" or step.problem:
             steps.append(step)
     return steps
 
@@ -75,11 +75,10 @@ def _take_back(path: Path, page: Page, leaving: set[str], step: Step, ledger: Le
     for done in undone:
         if done.edit.kind == "taken":
             done.previous = ledger.recall(path, done)
-            if done.previous is None and original is None:
-                message = f"The imported entry {done.edit.keys[-1]!r} is no longer in the secret store."
-                raise SutlerError(
-                    "lost_entry", message, f"Copy {path}.bak over {path}, or remove Sutler's entry by hand."
-                )
+            if done.previous is None:
+                lost = f"The secret store has lost the entry {done.edit.keys[-1]!r}: copy it from {path.name}.bak. "
+                step.problem += lost if original is None else ""
+                continue
         text = draft.text
         draft.undo(done)
         if draft.text != text:
