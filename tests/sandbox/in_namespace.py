@@ -5,7 +5,6 @@ import contextlib
 import datetime
 import socket
 import ssl
-import subprocess
 import sys
 
 import pytest
@@ -14,10 +13,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sutler.core.access import Access
+from tests.sandbox.test_elsewhere import PRIVATE, PUBLIC
 
 pytestmark = pytest.mark.anyio
 
-PUBLIC, PRIVATE = "93.184.216.34", "10.9.8.7"
 NODE = """
 const get = (url) => new Promise((ok, no) =>
   require(url.split(":")[0]).get(url, (r) => r.on("data", ok)).on("error", no));
@@ -27,13 +26,8 @@ Promise.allSettled(tried).then((all) => console.log(all.map((one) => one.value ?
 
 
 @pytest.fixture(scope="module", autouse=True)
-def addresses(tmp_path_factory):
+def isolated():
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    (hosts := tmp_path_factory.mktemp("etc") / "hosts").write_text(
-        f"127.0.0.1 localhost\n{PUBLIC} site.test other.test\n{PRIVATE} db.test\n"
-    )
-    script = f"ip link set lo up; ip addr add {PUBLIC} dev lo; ip addr add {PRIVATE} dev lo"
-    subprocess.run(["sh", "-ec", f"{script}; mount --bind {hosts} /etc/hosts"], check=True)
 
 
 @pytest.fixture

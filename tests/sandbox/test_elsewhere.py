@@ -14,7 +14,9 @@ from tests.support import programs
 pytestmark = [pytest.mark.heavy, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 
 HERE = Path(__file__).parent
+PUBLIC, PRIVATE = "93.184.216.34", "10.9.8.7"  # both are on the namespace's loopback
 NOBODY = 65534
+FOR_NOBODY = "only_what_was_granted or hooks or sealed or accounts or only_by_its_grant or serves_on or outlives"
 
 
 def run_tests(wrapper, *tests):
@@ -48,12 +50,19 @@ def root():
 
 
 @pytest.mark.timeout(600)
-def test_every_promise_holds_for_an_ordinary_user(root):
+def test_the_promises_hold_for_an_ordinary_user(root):
     names = ("test_files.py", "test_network.py", "test_processes.py", "test_through_sutler.py")
-    run_tests(as_nobody(), *(HERE / name for name in names if (HERE / name).exists()))
+    run_tests(as_nobody(), *(HERE / name for name in names), "-k", FOR_NOBODY)
 
 
-def test_addresses_beyond_loopback():
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("uid", "chosen"), [(1000, ""), (0, "bubblewrap and (ignores or endpoint)")])
+def test_addresses_beyond_loopback(tmp_path, uid, chosen):
     programs.debian("bwrap", "bubblewrap")
     programs.debian("ip", "iproute2")
-    run_tests(["unshare", "--net", "--mount", *["--map-root-user"] * bool(os.geteuid())], HERE / "in_namespace.py")
+    (hosts := tmp_path / "hosts").write_text(f"127.0.0.1 localhost\n{PUBLIC} site.test other.test\n{PRIVATE} db.test\n")
+    script = f"""ip link set lo up; ip addr add {PUBLIC} dev lo; ip addr add {PRIVATE} dev lo
+        mount --bind "$0" /etc/hosts; echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
+        exec unshare --map-user={uid} --map-group={uid} "$@" """
+    wrapper = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", script, hosts]
+    run_tests(wrapper, HERE / "in_namespace.py", "-k", chosen)

@@ -4,7 +4,6 @@ import json
 import shutil
 import sys
 
-
 from tests.sandbox.conftest import PROBER
 from tests.sandbox.steps import plant
 from tests.support.scratch import fixture_command, text
@@ -76,9 +75,8 @@ def test_a_secret_saved_while_the_server_runs_is_hidden_too(sutler, backend):
     assert agent.attempt("read", *plant(sutler.project, "after")) == "after"
 
 
-def test_what_a_back_end_cannot_enforce_asks_even_under_full_autonomy(sutler, backend):
-    sutler.configure(autonomy="full")
-    status = Agent(sutler).add({"write": [str(sutler.project)]})["status"]
+def test_what_a_back_end_cannot_enforce_goes_to_the_owner(sutler, backend):
+    status = Agent(sutler).add({"network": ["a.example"]})["status"]
     assert status == {"bubblewrap": "ok", "landlock": "needs_approval"}[backend]
 
 

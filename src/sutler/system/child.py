@@ -104,7 +104,7 @@ class Child:
     def _await_exit(self, loop: asyncio.AbstractEventLoop) -> None:
         code = self.tree.process.wait()
         with contextlib.suppress(RuntimeError):  # the loop is closed
-            loop.call_soon_threadsafe(lambda: self._exited.done() or self._exited.set_result(code))
+            loop.call_soon_threadsafe(lambda: None if self._exited.done() else self._exited.set_result(code))
 
     async def _see_out(self) -> int:
         try:

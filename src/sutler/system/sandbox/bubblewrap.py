@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def plan(wish: Wish, program: str) -> Plan:
     named = sorted({canonical(host) for host, _ in endpoints if landlock.needs_lookup(host)})
     names = {f"127.77.{index // 250}.{index % 250 + 1}": host for index, host in enumerate(named)}
     mounts: Mounts = {"/proc": ["--proc"], "/dev": ["--dev"], "/tmp": ["--bind", view.temporary]}
-    mounts |= _system_files(wish.scratch, names)
+    os.mkdir(shared_memory := f"{wish.scratch}/shm")
+    mounts["/dev/shm"] = ["--bind", shared_memory]
     mounts |= {path: ["--ro-bind", path] for path in view.readable}
     mounts |= {path: ["--bind", path] for path in view.writable}
     mounts |= {path: ["--ro-bind", path] for path in view.protected}
@@ -41,6 +43,9 @@ def plan(wish: Wish, program: str) -> Plan:
     if len(mounts) + len(view.pinned) > MAX_MOUNTS:
         raise StartFailure("The granted folders hold too many repositories and credential files. Grant smaller ones.")
     frozen = ["/", "/dev", *(path for path in masks if os.path.isdir(path))]
+    if not view.shows("/etc"):
+        _make_etc(wish.scratch, names, mounts)
+        frozen.append("/etc")
     if not view.shows("/tmp"):
         frozen += _scaffold("/tmp", mounts)
     if (home := _account_home()) and not view.shows(home) and not within("/tmp", home):
@@ -75,19 +80,22 @@ def _pins(view: View) -> list[str]:
     return [word for path in sorted({*roots, *view.pinned}) for word in ("--bind", path, f"/tmp/pins{path}")]
 
 
-def _system_files(scratch: str, names: dict[str, str]) -> Mounts:
+def _make_etc(scratch: str, names: dict[str, str], mounts: Mounts) -> None:
+    """Its own name service, and copies of the files that it would see anyway: a copy is quicker than a mount."""
     known = "".join(f"{address} {host}\n" for address, host in names.items() if re.fullmatch(r"[\w.-]+", host))
     files = {
         "hosts": f"127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n{known}",
         "resolv.conf": "nameserver 127.0.0.1\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     }
+    os.mkdir(f"{scratch}/etc")
+    for path in [path for path in mounts if os.path.dirname(path) == "/etc" and mounts[path] == ["--ro-bind", path]]:
+        with contextlib.suppress(OSError):  # a folder stays a mount
+            shutil.copyfile(path, scratch + path)
+            del mounts[path]
     for name, text in files.items():
-        Path(scratch, name).write_text(text)
-    os.mkdir(shared_memory := f"{scratch}/shm")
-    return {f"/etc/{name}": ["--ro-bind", f"{scratch}/{name}"] for name in files} | {
-        "/dev/shm": ["--bind", shared_memory]
-    }
+        Path(scratch, "etc", name).write_text(text)
+    mounts["/etc"] = ["--bind", f"{scratch}/etc"]
 
 
 def _account_home() -> str | None:

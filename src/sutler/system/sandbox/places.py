@@ -76,7 +76,7 @@ def trail(path: str) -> tuple[str, dict[str, str]]:
     for _ in range(1000):  # a loop of links leads nowhere
         if not ahead:
             break
-        step = os.path.normpath(os.path.join(reached, ahead.pop()))
+        step = os.path.normpath(f"{reached.rstrip('/')}/{ahead.pop()}")
         try:
             links[step] = target = os.readlink(step)
         except OSError:

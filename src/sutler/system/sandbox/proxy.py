@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
-from sutler.system.addresses import AddressRefused, canonical
+from sutler.system.addresses import AddressRefused, canonical, is_localhost
 from sutler.system.sandbox.dialer import Dialer, Stream
 
 HEAD_SECONDS = 60
@@ -42,7 +42,7 @@ class Proxy:
     async def forward(self, client: Stream) -> None:
         """To the address that the program dialled."""
         address, port = client[1].get_extra_info("sockname")[:2]
-        address = canonical(address)
+        address = "localhost" if is_localhost(address) else canonical(address)  # it may listen on the other family
         remote, _ = await self.dialer.open(self.names.get(address, address), port)
         await splice(client, remote)
 

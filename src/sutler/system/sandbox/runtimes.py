@@ -64,7 +64,8 @@ def runtime_of(program: str, cwd: str, path: str) -> tuple[list[str], list[str]]
         if not os.path.isfile(real) or not os.access(real, os.X_OK):
             break
         shown.append(program)
-        for place in (*filter(os.path.isfile, links), real):
+        places = {os.path.dirname(place): place for place in (*filter(os.path.isfile, links), real)}
+        for place in places.values():
             shown += _installation(place)
         words = _interpreter(real)
         if words and os.path.basename(words[0]) == "env":

@@ -44,7 +44,7 @@ def choose(home: Home, wanted: str, builder: Callable[[], "Builder"]) -> Backend
     """A back end that the owner named is tested too, and nothing takes its place."""
     if wanted == "none":
         return Backend("none", 'The setting `sandbox` is "none".')
-    reasons = []
+    reasons: list[str] = []
     for name in CANDIDATES.get(sys.platform, ()):
         if wanted in ("auto", name):
             backend = _candidate(name, " ".join([*reasons, f"{name} passed the self-test."]))

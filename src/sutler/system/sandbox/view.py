@@ -36,7 +36,7 @@ class View(msgspec.Struct, kw_only=True):
 
 
 def covered(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
@@ -52,7 +52,7 @@ def make_view(confinement: Confinement, needed: Iterable[str], temporary: str, s
     links: dict[str, str] = {}
 
     def real(paths: Iterable[str | Path]) -> list[str]:
-        trails = [trail(str(path)) for path in paths if os.path.isabs(path) and os.path.exists(path)]
+        trails = [trail(path) for path in set(map(str, paths)) if os.path.isabs(path) and os.path.exists(path)]
         links.update(link for _, passed in trails for link in passed.items())
         return [reached for reached, _ in trails]
 
@@ -66,8 +66,9 @@ def make_view(confinement: Confinement, needed: Iterable[str], temporary: str, s
         with contextlib.suppress(OSError):
             os.makedirs(grant, exist_ok=True)
     runtime = [path for path in real(needed) if not within(path, root) or within(path, f"{root}/packages")]
-    ours = [path for path in real(confinement.code) if within(path, root) and path != root]
-    code = [path for path in real(confinement.code) if not within(path, root) and not is_hidden(Path(path).name)]
+    code = real(confinement.code)
+    ours = [path for path in code if within(path, root) and path != root]
+    code = [path for path in code if not within(path, root) and not is_hidden(Path(path).name)]
     read, write = real(access.read), real(access.write)
 
     view = View(home=os.path.realpath(confinement.home), temporary=temporary, links=links)

@@ -62,6 +62,8 @@ def own_network() -> None:
 
 def can_own_network() -> bool:
     """Tried in a copy of this process, since some systems allow the namespace and then nothing in it."""
+    if not os.getuid():
+        return True
     if not (pid := os.fork()):
         try:
             own_network()
