@@ -122,6 +122,8 @@ async def establish(broker: Broker, context: Context, planned: SourceRecord) -> 
     broker.connector(record.kind).verified(record)
     if replaced:
         release(broker, replaced)
+    if planned.identity != record.identity and not broker.catalog.has_identity(planned.identity):
+        broker.guard.rules.revoke_all(planned.identity)  # what only loading it needed
     facts = {
         "origin": record.origin,
         "version": record.version,

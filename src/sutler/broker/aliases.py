@@ -11,7 +11,7 @@ from sutler.core.errors import SutlerError
 MAX_ALIAS = 32
 RESERVED = ("results", "written", "capability", "sutler")
 _FILLER = {"mcp", "server", "servers", "api", "www", "com", "io", "org", "net", "github", "openapi", "swagger"}
-_FILLER |= {"main", "index", "dist", "build", "src", "modelcontextprotocol", "json", "yaml", "yml", "py", "js"}
+_FILLER |= {"main", "index", "dist", "build", "src", "modelcontextprotocol", "json", "yaml", "yml", "py", "js", "gz"}
 
 
 def check_alias(alias: str) -> str:

@@ -106,6 +106,9 @@ class Catalog:
         aliases = (stored.record.alias for stored in self.visible(context))
         raise not_found("connected source", alias, aliases, "`capability_list` shows the sources.")
 
+    def has_identity(self, identity: str) -> bool:
+        return any(stored.record.identity == identity for stored in self.sources.values())
+
     def save(self, record: SourceRecord, listing: Listing, held: dict[str, str]) -> SourceRecord | None:
         """Add or replace a source; returns the record that it replaced."""
         with self._store.transaction() as db:

@@ -23,8 +23,7 @@ async def remove(broker: Broker, context: Context, alias: str) -> Json:
 
 def release(broker: Broker, record: SourceRecord) -> None:
     """Let go of what only this record, which is no longer stored, was using."""
-    identity = record.identity
-    if all(stored.record.identity != identity for stored in broker.catalog.sources.values()):
+    if not broker.catalog.has_identity(record.identity):
         broker.guard.revoke(record)
         broker.learned.forget(record)
     spaces.discard(broker, record)

@@ -48,7 +48,7 @@ def source_summary(broker: Broker, stored: Stored, context: Context, mounted: bo
 
 def held_back(alias: str, held: dict[str, str]) -> Json:
     shown = [{"name": f"{alias}.{name}", "why": summary(why)} for name, why in list(held.items())[:SHOWN_HELD]]
-    return {"held": shown} if shown else {}
+    return {"held": shown, "held_total": len(held)} if shown else {}
 
 
 def warnings_about(broker: Broker, record: SourceRecord, evidence: Json) -> Json:

@@ -11,7 +11,7 @@ from sutler.system import jsonrpc
 
 KINDS = ("tools", "prompts", "resources")
 RELIST_SECONDS = 1.5  # how long an add's answer waits for the host to fetch the new list
-SETTLE_SECONDS = 0.3  # hosts take this long to put a fetched list before the model
+SETTLE_SECONDS = 1.0  # on a busy machine, Gemini CLI takes over half of this to put a fetched list before the model
 
 
 class Announcer:

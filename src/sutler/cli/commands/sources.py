@@ -170,6 +170,8 @@ def show_capabilities(capabilities: list[Json]) -> None:
 def show_warnings(given: Json) -> None:
     for held in given.get("held", ()):
         note(f"Held back: {held['name']}: {held['why']}")
+    if total := given.get("held_total"):
+        note(f"`sutler approve {given['alias']}` shows what is held back ({total} in all).")
     for warning in given.get("warnings", ()):
         note(f"Warning: {warning}")
 
