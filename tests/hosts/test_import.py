@@ -2,6 +2,8 @@
 
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -14,6 +16,25 @@ from tests.support.scratch import FIXTURE
 KEY = "key-5f1c9a7e3b2d"
 WORKING = {"command": sys.executable, "args": ["-S", str(FIXTURE)], "env": {"ACME_API_KEY": KEY, "LEVEL": "2"}}
 BROKEN = {"command": sys.executable, "args": ["-S", "-c", "import os; raise SystemExit(os.environ['TOKEN'])"]}
+
+
+class NeedsKey(BaseHTTPRequestHandler):
+    """The least of a remote MCP server."""
+
+    RESULTS = {
+        "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "far"}},
+        "tools/list": {"tools": [{"name": "wave", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "waved"}]},
+    }
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        result = self.RESULTS.get(asked["method"])
+        answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
+        self.send_response(401 if self.headers["Authorization"] != f"Bearer {KEY}" else 200 if "id" in asked else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}).encode() if "id" in asked else b"")
 
 
 def cursor_with(sutler, **servers):
@@ -48,6 +69,18 @@ def test_the_entries_come_back_without_the_backup_and_beside_later_changes(sutle
     assert servers_in(file) == {"later": {"command": "x"}, "acme": WORKING}
 
 
+def test_a_remote_server_leaves_a_toml_file_with_its_header(sutler):
+    site = sutler.cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), NeedsKey))
+    threading.Thread(target=site.serve_forever, args=(0.01,)).start()
+    sutler.cleanup.callback(site.shutdown)
+    entry = f'[mcp_servers.far]\nurl = "http://127.0.0.1:{site.server_port}/mcp"\n'
+    entry += f'[mcp_servers.far.http_headers]\nAuthorization = "Bearer {KEY}"\n'
+    file = save(sutler.home / ".codex/config.toml", f"{entry}\n# looks\n[tui]\n")
+    assert command("import", "--yes", typed="").exit_code == 0
+    assert KEY not in file.read_text() and "# looks\n[tui]" in file.read_text()
+    assert "waved" in command("invoke", "far.wave").stdout
+
+
 def test_nothing_runs_or_changes_without_the_owner(sutler):
     ran = sutler.folder / "ran"
     cursor_with(sutler, acme={"command": sys.executable, "args": ["-c", f"open({str(ran)!r}, 'w')"]})
@@ -70,6 +103,12 @@ def test_a_server_that_two_hosts_share_is_imported_once_and_a_namesake_separatel
     files = [(save(tmp_path / name, json.dumps({"acme": entries[name]})), named_hosts([name])[0]) for name in entries]
     candidates, _ = survey(files)
     assert {one.server.name: len(one.places) for one in candidates} == {"acme": 2, "acme-gemini-cli": 1}
+
+
+def test_a_server_of_one_project_is_named_and_left_to_it(sutler):
+    save(sutler.home / ".claude.json", json.dumps({"projects": {"/shop": {"mcpServers": {"db": WORKING}}, "/x": {}}}))
+    shown = command("import", "--dry-run").stdout
+    assert "db stays" in shown and "/shop alone" in shown and "nothing to import" in shown
 
 
 def test_keys_are_told_from_plain_values(tmp_path):

@@ -9,13 +9,15 @@ import msgspec
 
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
+from sutler.core.mcp import member
 from sutler.hosts import launcher
 from sutler.hosts.edits import Edit
 from sutler.hosts.known import Host
 from sutler.hosts.registration import registration_of
-from sutler.hosts.serverfile import Brought, fields_of, read_entries, server_from
+from sutler.hosts.serverfile import Brought, fields_of, parse, read_entries, server_from
 from sutler.hosts.wanted import Change, changes_for
 from sutler.packages.inputs import looks_secret
+from sutler.system.files import read_text
 from sutler.system.home import Home
 
 TOOL_FILTERS = ("enabledtools", "disabledtools", "includetools", "excludetools")
@@ -77,6 +79,8 @@ def handover(candidates: Sequence[Candidate], home: Home) -> list[Change]:
 def _servers_in(
     path: Path, host: Host | None, only: Sequence[str], staying: list[str]
 ) -> Iterator[tuple[Brought, Place]]:
+    if host and host.id == "claude-code":
+        staying += _tied_to_projects(path, only)
     section, entries = read_entries(path)
     for name, entry in entries.items():
         if name == launcher.NAME or (only and name not in only):
@@ -92,6 +96,17 @@ def _servers_in(
             staying.append(f"{name} stays in {path}: {error}.")
         else:
             yield server, Place(path, host, (*section, name), entry)
+
+
+def _tied_to_projects(path: Path, only: Sequence[str]) -> list[str]:
+    """Claude Code's local scope, which is where `claude mcp add` puts a server by default."""
+    projects = member(parse(read_text(path), path), "projects")
+    return [
+        f"{name} stays in {path}: it is for {folder} alone, and Sutler would offer it in every project."
+        for folder in projects
+        for name in member(member(projects, folder), "mcpServers")
+        if not only or name in only
+    ]
 
 
 def _is_sutler(server: Brought) -> bool:

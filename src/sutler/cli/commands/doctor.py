@@ -87,7 +87,7 @@ async def _check_registry(discovery: "Discovery") -> "Check":
     if (registry := discovery.keeper.registry) is None:
         return Check("registry", "ok", "turned off: registry_url is empty")
     try:
-        await registry.page(REGISTRY_SECONDS, limit="1")
+        await registry.page({"limit": "1"}, REGISTRY_SECONDS)
     except SutlerError as error:
         fix = "Check the network, HTTPS_PROXY and registry_url. Until then, search uses what is on this machine."
         return Check("registry", "warning", error.message, fix)
