@@ -88,6 +88,7 @@ async def test_any_text_is_a_query_and_chinese_and_german_match(make_broker, con
     assert await names(broker, context, "明天的天气怎么样") == ["cn.a/x"]
     assert await names(broker, context, "Hole die Strompreise für morgen") == ["de.a/x"]
     assert await names(broker, context, "STRASSEN") == await names(broker, context, "prufen") == ["de.b/x"]
+    assert (await advice(broker, context, "查比特币现在的价格"))["verdict"] == "unknown"
     for query in ('"strom" OR NEAR(', "strom* -^:\0", "\ud83d strom", "strom " * 99_999):
         assert (await names(broker, context, query))[0] == "de.a/x"
     assert await names(broker, context, "?!") == []

@@ -30,7 +30,7 @@ THOUGHT = {"thought": "One.", "thoughtNumber": 1, "totalThoughts": 1, "nextThoug
 CALLS = {
     "time": ("convert_time", {"source_timezone": "UTC", "time": "01:00", "target_timezone": "Asia/Tokyo"}, "T10:00"),
     "git": ("git_status", {"repo_path": "."}, "tides.pdf"),
-    "fetch": ("fetch", {"url": "{SITE}/tides.csv"}, "Brest"),
+    "fetch": ("fetch", {"url": "{SITE}/tides.html"}, "Brest"),
     "filesystem": ("read_text_file", {"path": "tides.csv"}, "Brest"),
     "memory": ("create_entities", {"entities": [ENTITY]}, "Ada"),
     "sequential-thinking": ("sequentialthinking", THOUGHT, "thoughtHistoryLength"),
@@ -67,6 +67,7 @@ def test_a_starter_works_at_its_pinned_version(sutler, site, name):
         debian("chromium", "chromium")
     (sutler.project / "tides.pdf").write_bytes(PDF)
     (sutler.project / "tides.csv").write_text("port,height\nBrest,7\n")
+    (sutler.project / "tides.html").write_text("<html><body><h1>Tides</h1><p>High water at Brest.</p></body></html>")
     subprocess.run(["git", "init", "-q", sutler.project], check=True)
     sutler.allow_installs()
     sutler.configure(autonomy="full")

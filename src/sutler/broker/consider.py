@@ -18,6 +18,7 @@ from sutler.core.text import summary
 from sutler.discovery.discovery import Found
 from sutler.discovery.questions import MAX_QUERY, Hit
 from sutler.discovery.reach import suggest_access, suggest_settings
+from sutler.discovery.terms import is_english
 
 MAX_TASKS = 50
 KEPT_SECONDS = 600
@@ -34,6 +35,7 @@ _NEXT = {
     "add": "Make a candidate's `call`, then invoke what it offers.",
     "unusable": "Sutler cannot run these. See capability_describe for where they are, or write the tool yourself.",
     "none": "Do it yourself, or write a tool with capability_write. Say in your summary that nothing ready was found.",
+    "foreign": "Most descriptions are in English: ask again in English.",
     "unknown": "Could not look everywhere, so build it yourself for now.",
 }
 
@@ -101,7 +103,10 @@ def _advise(broker: Broker, context: Context, finder: Finder, task: str, found: 
         candidates = [card | _call(broker, context, finder, task, hit) for hit, card in ranked[:limit]]
         runnable = any("call" in card for card in candidates)
         return advice("add", candidates, "" if runnable else "unusable") | _near_misses(connected)
-    return advice("unknown" if found.blind else "none", []) | _near_misses([*connected, *entries])
+    near = _near_misses([*connected, *entries])
+    if not is_english(task):
+        return advice("unknown", [], "foreign") | near
+    return advice("unknown" if found.blind else "none", []) | near
 
 
 def _near_misses(pairs: list[tuple[Hit, Json]]) -> Json:

@@ -31,7 +31,7 @@ COVERAGE = 0.2
 STRANGE_NAME = 0.2
 ENOUGH, AMONG = 0.36, 12_000
 CHANCE = 0.05  # the spread of chance similarities; the best of n is about sqrt(2 ln n) of these
-ENOUGH_BY_KEYWORDS = 0.45  # of the query mentioned
+ENOUGH_BY_KEYWORDS, MOST_OF_QUERY = 0.42, 0.6
 
 
 class Reading(msgspec.Struct):
@@ -153,12 +153,21 @@ def _names_of(document: Document) -> tuple[str, ...]:
 
 def _fit(reading: Reading, candidate: Candidate) -> float:
     if not reading.meaning:
-        return (candidate.coverage - ENOUGH_BY_KEYWORDS) / 2
+        return _fit_by_keywords(reading, candidate)
     doubt = max(0, reading.own_work)
     if reading.strange and reading.names.isdisjoint(candidate.document.head.split()):
         doubt += STRANGE_NAME
     enough = ENOUGH + CHANCE * (math.sqrt(2 * math.log(max(100, reading.size))) - math.sqrt(2 * math.log(AMONG)))
     return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES * (candidate.named == 1) - doubt - enough
+
+
+def _fit_by_keywords(reading: Reading, candidate: Candidate) -> float:
+    """Without the model a value looks like any rare word, so signs of a match count for more than what is unmatched."""
+    head = reading.weights.keys() & candidate.document.head.split()
+    shared = head | (reading.weights.keys() & candidate.document.body.split())
+    telling = max((reading.weights[term] for term in head), default=0) / rarity(0, reading.size)
+    signs = 0.3 * candidate.named + 0.3 * telling + 0.5 * min(1, len(shared) / 3)
+    return max(signs - ENOUGH_BY_KEYWORDS, candidate.coverage - MOST_OF_QUERY) / 2
 
 
 def _vendors(reading: Reading) -> set[str]:

@@ -61,9 +61,10 @@ def without_protocol(text: str) -> str:
 
 def is_english(text: str) -> bool:
     """Whether a model of English can make sense of it."""
-    written = [token.casefold() for token in tokens(text)]
-    foreign = sum(len(token) / 2 if is_unspaced(token) else token in GERMAN or not token.isascii() for token in written)
-    return foreign <= sum(token in ENGLISH for token in written)
+    written = tokens(text)
+    not_latin = sum(len(token) / 2 if is_unspaced(token) else token[0] > "\u024f" for token in written)
+    foreign = not_latin + sum(token in GERMAN for token in written)
+    return foreign <= sum(token.lower() in ENGLISH for token in written)
 
 
 def stems(text: str) -> list[str]:
