@@ -176,6 +176,19 @@ def test_gemini_cli_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloaded
     assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
 
 
+def test_claude_code_gives_a_subagent_and_its_summary_their_phases_skills(sutler):
+    claude = RealHost(sutler, "claude")
+    claude.install("--with-hook")
+    transfer, summarize = (
+        json.dumps(max(sutler.run("hint", "--phase", phase).stdout.splitlines(), key=len).strip())[1:-1]
+        for phase in ("transfer", "summarize")
+    )
+    task = {"description": "Count", "prompt": "Count the sheep.", "run_in_background": False}
+    main, subagent, *_ = map(json.dumps, claude.converse([["Agent", task]], "-p", "go", "--allowedTools", "Agent"))
+    assert transfer in subagent and transfer not in main and summarize not in main
+    assert summarize in json.dumps(claude.converse([], "--continue", "-p", "/compact"))
+
+
 def test_claude_code_keeps_its_agent_from_the_state_and_the_owners_commands(sutler):
     claude = RealHost(sutler, "claude")
     claude.install()
