@@ -89,7 +89,7 @@ def test_five_queries_of_a_local_database_take_one_approval(sutler, postgres):
     add = {"settings": {"url": f"postgresql://me@{where}/postgres"}, "access": {"network": [where]}}
     host = add_with_one_approval(sutler, identifier="sutler.starter/postgres", alias="db", **add)
     for number in range(1, 6):
-        assert str(number * 1111) in text(host.invoke("db.execute_sql", {"sql": f"select {number} * 1111"}))
+        assert str(number * 1111) in text(host.invoke("db.query", {"sql": f"select {number} * 1111"}))
     assert len(sutler.audit("request")) == 1
 
 

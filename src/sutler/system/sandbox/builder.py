@@ -1,6 +1,7 @@
 """Turns a launch into a cell, for whichever back end is in force."""
 
 import contextlib
+import marshal
 import os
 import resource
 import shutil
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import cached_property, partial
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +57,7 @@ class Builder:
             runtime, first = runtime_of(argv[0], cwd, env["PATH"])
             browsers = dict(places.browsers())
             common, usual = self._common
-            needed = [*common, *runtime, *browsers, *places.certificates(env)]
+            needed = [*common, *places.trails([*runtime, *browsers, *places.certificates(env)])]
             view = make_view(launch.confinement, needed, temporary, self._home)
             apply_rules(view, self._surveyor, runtime)
 
@@ -85,14 +87,15 @@ class Builder:
                 "links": {f"{view.home}/{place}": build for build, place in browsers.items()},
                 "files": {f"{view.home}/.gitconfig": self._git_identity} if access.write else {},
             }
-            launcher = [self.python, "-I", "-S", "-B", str(INSIDE / "enter.py")]
+            Path(temporary, "enter.pyc").write_bytes(self._launcher)
+            launcher = [self.python, "-I", "-S", "-B", f"{plan.temporary}/enter.pyc"]
             record = partial(self._record, alias=launch.alias)
             cell = Cell(wish, plan, launcher, orders, listener, os.path.realpath(self._home.root), record)
             undo.pop_all()
             return cell
 
     @cached_property
-    def _common(self) -> tuple[list[str], dict[str, str]]:
+    def _common(self) -> tuple[list[places.Trail], dict[str, str]]:
         """What every program sees, and the folder that stands in for each folder of shims on PATH."""
         path, home = os.environ.get("PATH", ""), str(Path.home())
         shown, usual = [*places.system_paths(), str(INSIDE), *runtime_of(self.python, home, path)[0]], {}
@@ -100,7 +103,13 @@ class Builder:
             program = behind_shim(str(found), home, path)
             usual[str(found.parent)] = os.path.dirname(program)
             shown += runtime_of(program, home, path)[0]
-        return shown, usual
+        return places.trails(shown), usual
+
+    @cached_property
+    def _launcher(self) -> bytes:
+        """Compiled once, not at every start."""
+        code = compile((INSIDE / "enter.py").read_bytes(), INSIDE / "enter.py", "exec", dont_inherit=True)
+        return MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
 
     @cached_property
     def _git_identity(self) -> str:

@@ -6,7 +6,7 @@ These are lists of what is shown, since /etc and /usr also hold keys, installer 
 import glob
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
@@ -45,6 +45,8 @@ BROWSER_CACHES = (".cache/ms-playwright", "Library/Caches/ms-playwright", ".cach
 BROWSER_BUILDS = ("chrom*", "firefox*", "webkit*", "ffmpeg*")  # beside them lie profiles, with the owner's cookies
 CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
+Trail = tuple[str, dict[str, str]]
+
 
 def system_paths() -> list[str]:
     return [path for pattern in (MACOS if sys.platform == "darwin" else LINUX) for path in glob.glob(pattern)]
@@ -69,7 +71,12 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def trail(path: str) -> tuple[str, dict[str, str]]:
+def trails(paths: Iterable[str | Path]) -> list[Trail]:
+    """Of those that exist."""
+    return [trail(path) for path in set(map(str, paths)) if os.path.isabs(path) and os.path.exists(path)]
+
+
+def trail(path: str) -> Trail:
     """Where a path leads, and each link on the way with its target."""
     links: dict[str, str] = {}
     reached, ahead = "/", path.split("/")[::-1]

@@ -13,7 +13,7 @@ from sutler.core.errors import StartFailure
 from sutler.system.home import Home, project_at
 from sutler.system.launch import Confinement
 from sutler.system.sandbox.paths import is_hidden
-from sutler.system.sandbox.places import trail, within
+from sutler.system.sandbox.places import Trail, trails, within
 from sutler.system.sandbox.survey import Surveyor
 
 
@@ -47,14 +47,14 @@ def outermost(paths: Iterable[str]) -> list[str]:
     return kept
 
 
-def make_view(confinement: Confinement, needed: Iterable[str], temporary: str, state: Home) -> View:
+def make_view(confinement: Confinement, needed: list[Trail], temporary: str, state: Home) -> View:
     """`needed` is what the program runs on: the system and its runtime."""
-    links: dict[str, str] = {}
+    links = {link: target for _, passed in needed for link, target in passed.items()}
 
     def real(paths: Iterable[str | Path]) -> list[str]:
-        trails = [trail(path) for path in set(map(str, paths)) if os.path.isabs(path) and os.path.exists(path)]
-        links.update(link for _, passed in trails for link in passed.items())
-        return [reached for reached, _ in trails]
+        found = trails(paths)
+        links.update(link for _, passed in found for link in passed.items())
+        return [reached for reached, _ in found]
 
     own = [confinement.home, *filter(None, [confinement.outbox]), *confinement.build]
     for folder in own:
@@ -65,7 +65,7 @@ def make_view(confinement: Confinement, needed: Iterable[str], temporary: str, s
     for grant in access.write:
         with contextlib.suppress(OSError):
             os.makedirs(grant, exist_ok=True)
-    runtime = [path for path in real(needed) if not within(path, root) or within(path, f"{root}/packages")]
+    runtime = [path for path, _ in needed if not within(path, root) or within(path, f"{root}/packages")]
     code = real(confinement.code)
     ours = [path for path in code if within(path, root) and path != root]
     code = [path for path in code if not within(path, root) and not is_hidden(Path(path).name)]
@@ -80,7 +80,7 @@ def make_view(confinement: Confinement, needed: Iterable[str], temporary: str, s
     view.readable += [path for path in inside if not covered(path, real(own))]
     seals = (root, os.path.dirname(os.path.dirname(temporary)))
     view.sealed = [path for path in seals if covered(path, outside) or covered(path, write)]
-    itself = real([Path(sutler.__file__).parent, sys.prefix, sys.base_prefix])
+    itself = real([Path(sutler.__file__).parent, sys.prefix, sys.base_prefix]) if write else []
     view.protected = [path for path in itself if covered(path, write) and path not in write]
     return view
 

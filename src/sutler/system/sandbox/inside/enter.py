@@ -1,6 +1,6 @@
 """The first program in a sandbox: it gives up its rights as the plan says, then becomes the confined program.
 
-It runs as `python -I -S enter.py DESCRIPTOR` and imports little, since its start is part of every server's. The plan
+It runs as `python -I -S enter.pyc DESCRIPTOR` and imports little, since its start is part of every server's. The plan
 comes over the descriptor, so the program's variables reach nothing that runs before the confinement is complete.
 """
 
@@ -156,6 +156,7 @@ def usher(control: _socket.socket, port: int) -> None:
 
 
 def main() -> None:
+    os.unlink(sys.argv[0])  # this launch's copy
     control = _socket.socket(fileno=int(sys.argv[1]))
     os.set_inheritable(control.fileno(), False)
     size = int.from_bytes(control.recv(4, _socket.MSG_WAITALL))
