@@ -1,0 +1,100 @@
+"""Opens a path that was resolved earlier. A link that has appeared on it since is refused, never followed."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from sutler.core.errors import SutlerError
+
+NO_LINKS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # opening a pipe would otherwise wait
+
+
+def open_file(path: Path) -> BinaryIO:
+    """A plain file, for reading."""
+    with _explained(path, "read"), _folder(path, create=False) as (folder, name):
+        _check_plain(path, os.stat(name, dir_fd=folder, follow_symlinks=False))
+        return open(name, "rb", opener=lambda name, flags: os.open(name, flags | NO_LINKS, dir_fd=folder))
+
+
+def replace_file(path: Path, data: bytes) -> bool:
+    """Readers see the old file or the new one, never a part. Makes folders. Returns whether the file is new."""
+    with _explained(path, "written"), _folder(path, create=True) as (folder, name):
+        try:
+            before = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        except FileNotFoundError:
+            mode = None
+        else:
+            _check_plain(path, before)
+            if not (mode := before.st_mode & 0o777) & 0o222:
+                raise PermissionError(errno.EACCES, "it is marked read-only")
+        temporary = os.path.join(os.path.dirname(name), f".sutler-{os.urandom(6).hex()}")
+        try:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o666, dir_fd=folder)) as file:
+                if mode is not None and sys.platform != "win32":
+                    os.fchmod(file.fileno(), mode)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary, dir_fd=folder)
+        return mode is None
+
+
+@contextlib.contextmanager
+def _folder(path: Path, *, create: bool) -> Iterator[tuple[int | None, str]]:
+    """The file's folder, entered a step at a time, and its name there."""
+    if sys.platform == "win32":  # it cannot open relative to a folder, so a short race remains
+        if path.resolve() != path:
+            raise _moved(path)
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        yield None, str(path)
+        return
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open(path.anchor, flags)
+    try:
+        for step in path.parent.parts[1:]:
+            try:
+                if stat.S_ISLNK(os.stat(step, dir_fd=folder, follow_symlinks=False).st_mode):
+                    raise _moved(path)
+            except FileNotFoundError:
+                if not create:
+                    raise
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(step, dir_fd=folder)
+            outer, folder = folder, os.open(step, flags, dir_fd=folder)
+            os.close(outer)
+        yield folder, path.name or "."
+    finally:
+        os.close(folder)
+
+
+def _check_plain(path: Path, found: os.stat_result) -> None:
+    if stat.S_ISLNK(found.st_mode):
+        raise _moved(path)
+    if stat.S_ISDIR(found.st_mode):
+        raise SutlerError("bad_path", f"{path} is a folder.", "Name a file. `shell.run` can list the project.")
+    if not stat.S_ISREG(found.st_mode):
+        raise SutlerError("bad_path", f"{path} is a pipe, a socket or a device.", "Name a plain file.")
+
+
+@contextlib.contextmanager
+def _explained(path: Path, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise SutlerError("no_file", f"{path} does not exist.", "Check the path.") from None
+    except OSError as error:
+        raise SutlerError("bad_file", f"{path} cannot be {verb}: {error.strerror}.", "Check the path.") from error
+
+
+def _moved(path: Path) -> SutlerError:
+    message = f"A link appeared on the way to {path} after it was checked, so it was left alone."
+    return SutlerError("path_changed", message, "Repeat the call, and it is checked afresh.")
