@@ -68,9 +68,9 @@ class Processes:
 
         return Bounds(self._settings)
 
-    async def spawn(self, launch: Launch, on_output: OnData) -> Child:
-        """Raises StartFailure, naming the cause."""
-        return await self._start(launch, on_output, None)
+    async def spawn(self, launch: Launch, on_output: OnData, on_error: OnData | None = None) -> Child:
+        """Raises StartFailure, naming the cause. `on_error` also gets its stderr, not redacted."""
+        return await self._start(launch, on_output, on_error)
 
     async def run(self, launch: Launch, *, input: bytes = b"", timeout: float, max_output: int = 1 << 20) -> Finished:
         """Runs it to its end. `max_output` bounds each stream: of stderr the end is kept, and the program goes on."""
