@@ -191,3 +191,12 @@ async def test_an_old_file_does_not_bring_back_what_was_deleted(broker, registry
     await sync(broker)
     await sync(broker, path)
     assert sorted(broker.discovery.mirror.names()) == FIVE[1:]
+
+
+async def test_past_its_burst_a_sync_spaces_its_requests(broker):
+    keeper = broker.discovery.keeper
+    await broker.discovery.entry(FIVE[0])
+    keeper.pace = replace(keeper.pace, burst=1, interval=0.3)
+    began = time.monotonic()
+    await sync(broker)
+    assert time.monotonic() - began >= 0.55  # three pages

@@ -26,7 +26,7 @@ KEPT_ANSWERS = 500
 SPARE = 5  # hits beyond the limit, among which to find some that can run
 LEAD = 0.2  # an entry must fit better than this to be advised over what is connected
 BEHIND = 0.3  # a candidate that scores this much less than the first is not worth reading
-NEAREST, NEAR_MISS = 2, 0.1
+NEAREST, NEAR_MISS = 2, 0.15
 
 _ITEM = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+(?:\[[ xX]\]\s*)?(\S.*)", re.MULTILINE)
 _NEXT = {
