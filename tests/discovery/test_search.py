@@ -190,10 +190,10 @@ async def test_a_folder_without_a_model_leaves_keywords_and_says_why(make_broker
 
 async def test_what_has_worked_wins_a_tie_and_a_saved_skill_is_advised(make_broker, context, monkeypatch):
     broker = await make_broker([TIDES])
-    for alias in ("a", "b"):
+    for alias in ("x", "y"):
         connect(broker, alias, mooring={})
-    monkeypatch.setattr(broker.learned, "worked", lambda: {"b.mooring": 3})
+    monkeypatch.setattr(broker.learned, "worked", lambda: {"y.mooring": 3})
     monkeypatch.setattr(broker.learned, "skills", lambda _: [("sail-trim", "Trim the sails in a gale.")])
-    assert await names(broker, context, "mooring") == ["b.mooring", "a.mooring"]
+    assert await names(broker, context, "mooring") == ["y.mooring", "x.mooring"]
     given = await advice(broker, context, "trim the sails")
     assert (given["verdict"], given["candidates"][0]["name"]) == ("use", "sail-trim") and "skill" in given["next"]
