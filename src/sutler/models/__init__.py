@@ -1,0 +1,1 @@
+"""Language models that the owner configured, and the `llm` group that reaches them."""

@@ -1,0 +1,55 @@
+"""Whatever a service or its library raises reaches the caller as one of a few errors, each with its remedy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sutler.core.errors import SutlerError
+from sutler.core.providers import ProviderInfo
+from sutler.core.text import summary
+
+REMEDIES = {
+    "auth_failed": "The owner must check `api_key` in [providers.{id}].",
+    "not_found": "See llm.models for the names. If that fails too, the owner must check `base_url`, "
+    "which for an OpenAI-compatible service usually ends in /v1.",
+    "rate_limited": "Wait, then try again.",
+    "quota_exceeded": "The owner must check the account's credit and limits.",
+    "context_too_long": "Send fewer or shorter messages, or lower `max_tokens`.",
+    "unsupported": "Leave that option out, or name another model.",
+    "bad_request": "Correct the request and try again.",
+    "content_filtered": "The service will not answer this request.",
+    "redirected": "Sutler follows no redirect here. The owner must put the final address in `base_url`.",
+    "provider_error": "Try again later, or name another `provider`.",
+    "bad_reply": "Try again. If it persists, the owner must check `kind` and `base_url` in [providers.{id}].",
+}
+_BY_STATUS = {401: "auth_failed", 402: "quota_exceeded", 403: "auth_failed", 404: "not_found", 429: "rate_limited"}
+
+
+def failure(code: str, info: ProviderInfo, what: str, **details: Any) -> SutlerError:
+    return SutlerError(code, f"{info.id} {what.rstrip('.')}.", REMEDIES[code].format(id=info.id), **details)
+
+
+def refusal(info: ProviderInfo, status: int, body: Any, *, code: str = "", wait: float | None = None) -> SutlerError:
+    """An HTTP error. `code` is given when more is known than the status says."""
+    reason = reason_in(body)
+    if status == 400 and "api key" in reason.lower():  # Gemini's answer to a wrong key
+        code = "auth_failed"
+    by_class = "redirected" if 300 <= status < 400 else "bad_request" if 400 <= status < 500 else "provider_error"
+    what = f"answered with status {status}" + (f": {reason}" if reason else "")
+    return failure(code or _BY_STATUS.get(status, by_class), info, what, http_status=status, retry_after=wait)
+
+
+def reason_in(body: Any) -> str:
+    """The service's own sentence. A long one is cut between words, so that no half of a key escapes redaction."""
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        body = inner
+    line = summary(str(body or ""), 500)
+    return line.rpartition(" ")[0] + " …" if line.endswith("…") else line
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those behind it: libraries wrap what the HTTP client raises."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__

@@ -1,0 +1,156 @@
+"""What the built-in providers share. Making one is free: libraries load on the first call, off the event loop.
+
+Only chat needs the `models` extra. Listing, health and embeddings are plain requests.
+"""
+
+import asyncio
+import contextlib
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+
+from sutler.core.errors import SutlerError
+from sutler.core.providers import ChatReply, ChatRequest, Provider, ProviderInfo
+from sutler.models.config import ProviderConfig, misconfigured
+from sutler.models.failures import failure
+from sutler.system.machine import Machine
+from sutler.system.vaults import REFERENCES
+
+if TYPE_CHECKING:
+    import httpx2
+    from pydantic_ai.models import Model
+
+    from sutler.models.line import Line
+
+NO_KEY = "unused"  # given to the libraries so that they look for none; the line replaces it
+MAX_PAGES = 50  # of a list of models
+MODELS_KEPT = 16
+EMBED_BATCH = 96  # texts in one request; Gemini takes 100
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+
+
+class Service(Provider):
+    description: ClassVar[str]
+    default_url: ClassVar[str]
+    hosted: ClassVar[bool] = True  # its default address needs a key
+    api_paths: ClassVar[tuple[str, ...]] = ()  # endings of `base_url` that the requests add themselves
+    library: ClassVar[str]  # the vendor's module that chat needs
+
+    def __init__(self, id: str, config: ProviderConfig, machine: Machine) -> None:
+        address = config.base_url or self.default_url
+        for ending in self.api_paths:
+            address = address.removesuffix(ending)
+        if self.hosted and address == self.default_url and not (config.api_key or config.headers):
+            raise misconfigured(id, 'It needs `api_key`, such as "env:NAME": no variable is read unless it is named.')
+        self.info = ProviderInfo(id, self.description, config.model, config.embedding_model, address)
+        self._config = config
+        self._machine = machine
+        self._models: dict[str, Model] = {}
+        self._loading = asyncio.Lock()
+        if not config.api_key.startswith("cmd:"):  # the key may turn up elsewhere before its first use
+            with contextlib.suppress(SutlerError):
+                machine.secrets.resolve(config.api_key)
+
+    @abstractmethod
+    def key_headers(self, key: str) -> dict[str, str]:
+        """Those of every request. `key` may be empty."""
+
+    @abstractmethod
+    def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
+        """Runs in a thread, so it also loads all that the library would load on its first request."""
+
+    async def chat(self, request: ChatRequest) -> ChatReply:
+        return await self._converse(request, None)
+
+    async def stream(self, request: ChatRequest, on_text: Callable[[str], None]) -> ChatReply:
+        return await self._converse(request, on_text)
+
+    async def health(self) -> None:
+        await self.models()
+        await asyncio.to_thread(self._check_library)
+
+    async def close(self) -> None:
+        if "line" in vars(self):
+            await self.line.client.aclose()
+
+    @cached_property
+    def line(self) -> "Line":
+        from sutler.models.line import Line
+
+        return Line(self.info, lambda: asyncio.to_thread(self._headers), self._machine.settings.call_timeout)
+
+    @contextlib.contextmanager
+    def expecting(self, what: str) -> Iterator[None]:
+        """For reading a reply that may have any shape."""
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
+            raise failure("bad_reply", self.info, f"answered with something other than {what}") from None
+
+    def _check_library(self) -> None:
+        from importlib.util import find_spec
+
+        for module in ("pydantic_ai", self.library.partition(".")[0], self.library):
+            if find_spec(module) is None:
+                raise _missing_extra(module)
+
+    async def _converse(self, request: ChatRequest, on_text: Callable[[str], None] | None) -> ChatReply:
+        model = await self._model(request.model)
+        from sutler.models.conversation import converse
+
+        if request.max_tokens is None:
+            request = msgspec.structs.replace(request, max_tokens=self._config.max_tokens)
+        return await converse(self.info, model, request, on_text)
+
+    async def _model(self, name: str) -> "Model":
+        async with self._loading:
+            if name not in self._models:
+                if len(self._models) >= MODELS_KEPT:
+                    self._models.clear()
+                self._models[name] = await asyncio.to_thread(self._load, name, self.line.client)
+            return self._models[name]
+
+    def _load(self, name: str, client: "httpx2.AsyncClient") -> "Model":
+        try:
+            import_module("sutler.models.conversation")
+            return self.model_for(name, client)
+        except ImportError as error:
+            raise _missing_extra(error.name or self.library) from error
+
+    def _headers(self) -> dict[str, str]:
+        """Read afresh for each request, so that a key which changed is picked up."""
+        resolve = self._machine.secrets.resolve
+        headers = self.key_headers(resolve(self._config.api_key).strip())
+        for name, value in self._config.headers.items():
+            headers[name] = resolve(value) if value.startswith(REFERENCES) or _SECRET_HEADER.search(name) else value
+        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+            raise misconfigured(self.info.id, "Its key or a header is not one line of plain ASCII.")
+        return headers
+
+
+class EmbeddingService(Service):
+    async def embed(self, model: str, texts: Sequence[str]) -> list[list[float]]:
+        vectors = []
+        for start in range(0, len(texts), EMBED_BATCH):
+            with self.expecting("embeddings"):
+                batch = await self.embed_some(model, texts[start : start + EMBED_BATCH])
+                vectors += msgspec.convert(batch, list[list[float]])
+        return vectors
+
+    @abstractmethod
+    async def embed_some(self, model: str, texts: Sequence[str]) -> Any:
+        """One request's vectors, as the service gave them."""
+
+
+def _missing_extra(module: str) -> SutlerError:
+    message = f"Chat needs Sutler's `models` extra, and {module} is not installed."
+    next = (
+        "The owner must install Sutler again with the extra, then restart it: in its source folder, "
+        "`uv tool install --force '.[models]'`, or in its environment, `pip install '.[models]'`."
+    )
+    return SutlerError("missing_extra", message, next)

@@ -1,0 +1,174 @@
+"""The four built-in kinds of provider: for each, its address, its key's header, and its lists and embeddings."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.models.service import MAX_PAGES, NO_KEY, EmbeddingService, Service
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
+    from pydantic_ai.models import Model
+
+
+class OpenAiCompatible(EmbeddingService):
+    description = "An OpenAI-compatible service"
+    default_url = "https://api.openai.com/v1"
+    api_paths = ("/chat/completions",)
+    library = "openai"
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return _bearer(key)
+
+    def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.profiles.openai import OpenAIModelProfile
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        # OpenAI's own newer models refuse `max_tokens`, and many other servers know nothing else.
+        is_openai = self.info.address == self.default_url or bool(re.match(r"o\d|gpt-[5-9]", name))
+        profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=is_openai)
+        provider = OpenAIProvider(openai_client=_openai_client(self.info.address, client))
+        return OpenAIChatModel(name, provider=provider, profile=profile)
+
+    async def models(self) -> list[str]:
+        listed = await self.line.ask("/models")
+        with self.expecting("a list of models"):
+            return [str(model["id"]) for model in (listed if isinstance(listed, list) else listed["data"] or ())]
+
+    async def embed_some(self, model: str, texts: Sequence[str]) -> Any:
+        reply = await self.line.ask("/embeddings", {"model": model, "input": texts})
+        return [item["embedding"] for item in sorted(reply["data"], key=lambda item: item.get("index", 0))]
+
+
+class Ollama(EmbeddingService):
+    description = "Ollama"
+    default_url = "http://127.0.0.1:11434"
+    hosted = False
+    api_paths = ("/v1", "/api")
+    library = "openai"
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return _bearer(key)
+
+    def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.ollama import OllamaProvider
+
+        provider = OllamaProvider(openai_client=_openai_client(f"{self.info.address}/v1", client))
+        return OpenAIChatModel(name, provider=provider)
+
+    async def models(self) -> list[str]:
+        listed = await self.line.ask("/api/tags")
+        with self.expecting("a list of models"):
+            return [str(model["name"]) for model in listed["models"] or ()]
+
+    async def embed_some(self, model: str, texts: Sequence[str]) -> Any:
+        return (await self.line.ask("/api/embed", {"model": model, "input": texts}))["embeddings"]
+
+
+class Anthropic(Service):
+    description = "Anthropic, or a service with its Messages API"
+    default_url = "https://api.anthropic.com"
+    api_paths = ("/v1/messages", "/v1")
+    library = "anthropic"
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+    def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
+        from anthropic import AsyncAnthropic
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        library = AsyncAnthropic(api_key=NO_KEY, base_url=self.info.address, http_client=client, max_retries=0)
+        _ = library.beta.messages
+        return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=library))
+
+    async def models(self) -> list[str]:
+        names: list[str] = []
+        after: Json = {}
+        for _ in range(MAX_PAGES):
+            page = await self.line.ask("/v1/models", limit=1000, **after)
+            with self.expecting("a list of models"):
+                names += [str(model["id"]) for model in page["data"]]
+                if not page.get("has_more"):
+                    break
+                after = {"after_id": page["last_id"]}
+        return names
+
+
+class Gemini(EmbeddingService):
+    description = "Google's Gemini API"
+    default_url = "https://generativelanguage.googleapis.com"
+    api_paths = ("/v1beta",)
+    library = "google.genai"
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return {"x-goog-api-key": key} if key else {}
+
+    def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
+        from google.genai.client import Client, DebugConfig
+        from google.genai.types import HttpOptions
+        from pydantic_ai.models.google import GoogleModel
+        from pydantic_ai.providers.google import GoogleProvider
+
+        options = HttpOptions(
+            base_url=self.info.address,
+            api_version="v1beta",
+            httpx_async_client=client,
+            timeout=int(self._machine.settings.call_timeout * 1000),
+        )
+        live = DebugConfig(client_mode=None)  # a variable could otherwise have it record or replay
+        library = Client(vertexai=False, api_key=NO_KEY, http_options=options, debug_config=live)
+        return GoogleModel(_gemini_name(name), provider=GoogleProvider(client=library))
+
+    async def models(self) -> list[str]:
+        names: list[str] = []
+        after: Json = {}
+        for _ in range(MAX_PAGES):
+            page = await self.line.ask("/v1beta/models", pageSize=1000, **after)
+            with self.expecting("a list of models"):
+                names += [model["name"].removeprefix("models/") for model in (page["models"] if page else ())]
+                if not page.get("nextPageToken"):
+                    break
+                after = {"pageToken": page["nextPageToken"]}
+        return names
+
+    async def embed_some(self, model: str, texts: Sequence[str]) -> Any:
+        name = f"models/{_gemini_name(model)}"
+        requests = [{"model": name, "content": {"parts": [{"text": text}]}} for text in texts]
+        reply = await self.line.ask(f"/v1beta/{name}:batchEmbedContents", {"requests": requests})
+        return [item["values"] for item in reply["embeddings"]]
+
+
+KINDS: dict[str, type[Service]] = {
+    "openai": OpenAiCompatible,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+    "ollama": Ollama,
+}
+
+
+def _bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _openai_client(base_url: str, client: "httpx2.AsyncClient") -> "AsyncOpenAI":
+    from openai import AsyncOpenAI
+
+    library = AsyncOpenAI(api_key=NO_KEY, base_url=base_url, http_client=client, max_retries=0)
+    _ = library.chat.completions
+    return library
+
+
+def _gemini_name(model: str) -> str:
+    """The name goes into a path, where it must not lead the owner's key to another operation."""
+    name = model.removeprefix("models/")
+    if quote(name, safe="") != name or ".." in name:
+        raise SutlerError("bad_request", f"{model!r} is not the name of a Gemini model.", "See llm.models.")
+    return name
