@@ -21,6 +21,7 @@ from tests.support.scratch import Scratch
 
 ADD_SECONDS = 1500
 MAX_ROUNDS = 5  # of being asked for input
+MAX_CALLS = 3
 WORKABLE = "ok"
 
 
@@ -47,6 +48,7 @@ def sampled_rows(data, count, seed):
 
 def prepare(sutler, data):
     sutler.allow_installs()
+    sutler.env["UV_PYTHON_DOWNLOADS"] = "never"  # only the package indexes are reached
     shutil.copytree(data / "server-fixtures", sutler.project, dirs_exist_ok=True)
     done = sutler.run("sync", "--no-embed", "--from", data / "registry" / "entries.jsonl.gz")
     assert done.returncode == 0, done.stderr
@@ -61,6 +63,8 @@ def known_inputs(row, work):
 
 def placeholder(missing, work):
     name = missing["name"].lower()
+    if missing.get("secret"):
+        return "dummy-value-0123456789"
     if missing.get("choices"):
         return missing["choices"][0]
     if name.endswith(("url", "uri", "endpoint")):
@@ -93,6 +97,18 @@ def add(sutler, host, row):
     return answer, given
 
 
+def recorded_call(host, row, work):
+    """An empty answer, which one server gives now and then also without Sutler, is tried again, and the table says so."""
+    call = json.loads(row["offline_call"].replace("{WORK}", str(work)))
+    for attempt in range(1, MAX_CALLS + 1):  # noqa: B007
+        content = host.invoke(f"server.{call['name']}", call["arguments"])["content"]
+        if said := "".join(block.get("text", "") for block in content):
+            break
+    if row["expected_substring"] not in said:
+        return f"wrong: {said[:200]!r}"
+    return "right" if attempt == 1 else f"right at call {attempt}"
+
+
 def try_row(sutler, row):
     with sutler.serve() as host:
         began = time.monotonic()
@@ -100,10 +116,7 @@ def try_row(sutler, row):
         outcome = {"answer": answer, "given": given, "seconds": round(time.monotonic() - began), "call": ""}
         if answer["status"] == "ok":
             if row.get("offline_call"):
-                call = json.loads(row["offline_call"].replace("{WORK}", str(sutler.project)))
-                said = json.dumps(content := host.invoke(f"server.{call['name']}", call["arguments"])["content"])
-                said += "".join(block.get("text", "") for block in content)
-                outcome["call"] = "right" if row["expected_substring"] in said else f"wrong: {said[:200]}"
+                outcome["call"] = recorded_call(host, row, sutler.project)
             host.answer("capability_remove", alias="server")
     return outcome | {"works": answer["status"] == "ok" and not outcome["call"].startswith("wrong")}
 

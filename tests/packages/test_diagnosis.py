@@ -5,7 +5,7 @@ import pytest
 from sutler.core.errors import StartFailure
 from sutler.core.source import SourceRecord
 from sutler.packages.causes import true_cause
-from sutler.packages.diagnosis import lacking_inputs, plain, ways_to_serve
+from sutler.packages.diagnosis import lacking_inputs, plain, served_at, ways_to_serve
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,12 @@ def test_the_inputs_that_it_asks_for_are_named(text, names):
 )
 def test_a_usage_text_gives_the_way_to_serve(usage, first):
     assert ways_to_serve(usage)[:1] == first
+
+
+def test_a_server_that_listens_instead_says_where():
+    served = served_at("Running on http://0.0.0.0:81\nendpoint: http://0.0.0.0:81/sse")
+    assert (served.transport, served.url) == ("sse", "http://127.0.0.1:81/sse")
+    assert served_at("Running on http://example.com:81/mcp") is None
 
 
 @pytest.mark.parametrize(

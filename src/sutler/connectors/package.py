@@ -15,7 +15,7 @@ from sutler.packages.entries import entry_flags, free_port, hinted_extras, runti
 from sutler.packages.names import npm_package, pypi_package, requirement
 from sutler.packages.prefixes import Prefixes
 from sutler.packages.recipes import Plan, Recipes
-from sutler.packages.starting import serves_http, start_of, url_of, with_needs
+from sutler.packages.starting import served, start_of, url_of, with_needs
 from sutler.system.machine import Machine
 
 
@@ -65,7 +65,7 @@ class PackageConnector(Connector):
         from sutler.connectors.mcp.stdio import StdioTransport
 
         machine, plan = self._machine, msgspec.convert(record.launch, Plan)
-        if not (serves_http(plan) and plan.package.serves):
+        if not (serves := served(plan)):
             return McpSource(machine, record, link, StdioTransport(machine, lambda: start_of(machine, record).launch))
         from sutler.connectors.remote.served import ServedTransport
 
@@ -74,7 +74,7 @@ class PackageConnector(Connector):
             machine,
             lambda: start_of(machine, record, port).launch,
             url_of(record, port),
-            plan.package.serves.transport,
+            serves.transport,
             lambda: start_of(machine, record, port).headers,
         )
         return McpSource(machine, record, link, transport)

@@ -28,7 +28,8 @@ def true_cause(record: SourceRecord, failure: StartFailure) -> SutlerError | Non
     said = diagnosis.last_error(text)
     details = failure.details | {"repairs": list(record.repairs) or None}
     if diagnosis.NETWORK.search(text):
-        hosts = diagnosis.hosts_wanted(text)
+        hosts = failure.details.get("blocked", {}).get("network") or diagnosis.hosts_wanted(text)
+        hosts = hosts if isinstance(hosts, list) else []  # true: the whole internet
         message = (
             f"It uses the network while it starts, and could not reach {', '.join(hosts) or 'its service'}: {said}"
         )

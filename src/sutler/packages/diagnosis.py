@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from sutler.core.entry import Remote
 from sutler.core.errors import Missing, StartFailure
 from sutler.core.text import summary
 from sutler.packages.inputs import looks_secret
@@ -43,7 +44,7 @@ USAGE = re.compile(r"(?im)^\W*usage\b|^\W*(available )?(sub)?commands:|unknown (
 NETWORK = re.compile(
     r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|getaddrinfo|[Nn]ame resolution|Name or service not known|NameResolutionError"
     r"|nodename nor servname|Network is unreachable|fetch failed|ProxyError|Tunnel connection failed"
-    r"|ECONNREFUSED|Connection refused|ConnectError"
+    r"|ECONNREFUSED|Connection refused|ConnectError|[Nn]etwork error|Not granted by Sutler"
 )
 NAMED_HOST = re.compile(
     r"(?:ENOTFOUND|EAI_AGAIN) ([\w.-]+)|host(?:name)?[=:] ?'([\w.-]+)'|resolve '([\w.-]+)'|ECONNREFUSED ([\w.]+:\d+)"
@@ -136,6 +137,16 @@ def ways_to_serve(text: str) -> list[tuple[str, ...]]:
     if found := re.search(r"(--(?:transport|mode))\b(?:(?!\n\s*-)[\s\S]){0,200}\bstdio\b", text):
         options.append((found[1], "stdio"))
     return [*commands[:1], *options, *commands[1:]]
+
+
+def served_at(text: str) -> Remote | None:
+    """Where on this machine it says that it serves MCP."""
+    found = re.findall(r"http://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):(\d{1,5})(/[\w/-]*)?", text)
+    if not found or not LISTENING.search(text):
+        return None
+    port, path = next(((port, path) for port, path in found if re.search(r"/(mcp|sse)/?$", path)), (found[0][0], ""))
+    path = path or ("/sse" if re.search(r"(?i)\bsse\b", text) else "/mcp")
+    return Remote("sse" if "/sse" in path else "streamable-http", f"http://127.0.0.1:{port}{path}")
 
 
 def hosts_wanted(text: str) -> list[str]:

@@ -141,6 +141,6 @@ def _installer_failure(doing: str, output: str) -> InstallFailure:
             return InstallFailure(f"{doing} failed: {cause}.", output, f"Ask the owner to {remedy}.", "unreachable")
     if TAMPERED.search(output):
         return InstallFailure(f"{doing} failed: a download does not match its hash.", output, code="bad_hash")
-    found = re.search(r"cause: (.+)|notarget (.+)|(?:error|ERR!) (?:404 +)?(?!code\b)(\w.{15,})", output)
+    found = re.search(r"cause: (.+)|(?:error|ERR!) (?:404 +|notarget )?(?!code\b)(\w.{15,})", output)
     cause = f": {found[found.lastindex or 0][:300].rstrip('.')}" if found else ""
     return InstallFailure(f"{doing} failed{cause}.", output)

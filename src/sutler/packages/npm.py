@@ -107,6 +107,7 @@ class Npm:
         npm, headers = _tool("npm"), _tool("node").resolve().parent.parent
         env = {"npm_config_nodedir": str(headers)} if (headers / "include/node/node.h").exists() else {}
         env |= {"JOBS": "max", "npm_config_update_notifier": "false", "PATH": _path()}
+        env["npm_config_dangerously_allow_all_scripts"] = "true"  # npm's own allowlist; the sandbox is ours
         built, warnings = [], []
         for name in names:
             argv = [npm, "rebuild", "--foreground-scripts", "--no-bin-links", "--prefix", prefix, "--", name]

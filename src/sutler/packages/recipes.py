@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from sutler.core.entry import Input, Package
+from sutler.core.entry import Input, Package, Remote
 from sutler.system.store import Store
 
 STEPS = ("CREATE TABLE recipes (subject TEXT, version TEXT, recipe BLOB NOT NULL, PRIMARY KEY (subject, version))",)
@@ -25,6 +25,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: tuple[str, ...] = ()  # put first
     survive: bool = False  # Node goes on after an unhandled rejection
     stdio: bool = False  # although the entry says that it serves HTTP
+    serves: Remote | None = None  # although the entry says stdio
     secret_flags: tuple[str, ...] = ()  # undeclared arguments that take a secret
     notes: dict[str, str] = {}  # for each kind of repair, the sentence that reports it
     prefix: str = ""  # where it was installed

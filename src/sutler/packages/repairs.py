@@ -128,6 +128,8 @@ class Repairs:
 
     def _guesses(self, usage: str) -> Iterator[Repair]:
         recipe = self._recipe
+        if recipe.serves:
+            return
         if self._plan.package.serves and not recipe.stdio:
             yield (
                 "stdio",
@@ -141,6 +143,9 @@ class Repairs:
         for arguments in [*ways[:1], *diagnosis.ways_to_serve(usage)]:
             note = f"It is started as `{program} {' '.join(arguments)}`, as its usage text says."
             yield f"guess {program} {arguments}", recipe.repaired("command", note, arguments=arguments)
+        if not self._plan.package.serves and (serves := diagnosis.served_at(self._text)):
+            note = f"It serves HTTP, not stdio, so it is reached at {serves.url}."
+            yield "http", recipe.repaired("http", note, serves=serves)
         for other in first[1:]:
             if worth_trying(other, self._plan):
                 note = f"{first[0]} is not its server, so {other} is run."

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from sutler.core.entry import Input, Package
+from sutler.core.entry import Input, Package, Remote
 from sutler.core.errors import NeedsInput, SutlerError
 from sutler.core.source import SourceRecord
 from sutler.packages.entries import fill_package, free_port, served_url
@@ -39,8 +39,9 @@ def with_needs(record: SourceRecord, plan: Plan) -> SourceRecord:
     )
 
 
-def serves_http(plan: Plan) -> bool:
-    return plan.package.serves is not None and not plan.recipe.stdio
+def served(plan: Plan) -> Remote | None:
+    """None for stdio."""
+    return None if plan.recipe.stdio else plan.recipe.serves or plan.package.serves
 
 
 def url_of(record: SourceRecord, port: int) -> str:
@@ -74,7 +75,7 @@ def start_of(machine: Machine, record: SourceRecord, port: int = 0) -> Start:
 
 
 def _package(plan: Plan) -> Package:
-    package = plan.package
+    package = replace(plan.package, serves=plan.recipe.serves or plan.package.serves)
     found = [Input(name, secret=True) for name in plan.recipe.secret_flags]
     if bundled := plan.bundled:  # its manifest knows best how it is started; the entry may name more variables
         named = {item.name for item in bundled.variables}
