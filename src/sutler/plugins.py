@@ -1,0 +1,101 @@
+"""All that a plugin needs. This module is public: names may be added, and none will go. See docs/extending.md.
+
+A plugin is a package with an entry point in the group `sutler.plugins`, which names a function that takes a `Plugin`.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sutler.core.context import Context, Reach
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.core.events import AdapterFactory, Event, Subscription, TriggerAdapter
+from sutler.core.providers import ChatReply, ChatRequest, Message, Provider, ProviderInfo, ToolCall, ToolSpec
+from sutler.core.source import Effect
+from sutler.core.tools import LocalTool, RawResult, object_schema
+
+__all__ = [
+    *("Plugin", "Json", "SutlerError"),
+    *("Context", "RawResult", "Reach", "object_schema"),
+    *("ChatReply", "ChatRequest", "Message", "Provider", "ProviderInfo", "ToolCall", "ToolSpec"),
+    *("AdapterFactory", "Event", "Subscription", "TriggerAdapter"),
+]
+
+_ALIAS = re.compile(r"(?!.*__|(?:results|written|capability|sutler)$)[A-Za-z0-9](?:[\w-]{0,30}[A-Za-z0-9])?", re.ASCII)
+_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class Plugin(msgspec.Struct):
+    """Collects what one plugin adds. Its methods raise ValueError, and a plugin that raises adds nothing."""
+
+    name: str
+    providers: dict[str, Provider] = {}
+    triggers: dict[str, AdapterFactory] = {}
+    tools: dict[tuple[str, str, Path | None], LocalTool] = {}  # by alias, name and project
+    skill_folders: list[Path] = []
+
+    def add_provider(self, provider: Provider) -> None:
+        if not (isinstance(provider, Provider) and isinstance(getattr(provider, "info", None), ProviderInfo)):
+            raise ValueError("add_provider takes an instance of a Provider subclass that sets `info`")
+        _check_name("provider", provider.info.id, provider.info.id in self.providers)
+        self.providers[provider.info.id] = provider
+
+    def add_trigger(self, adapter: AdapterFactory, source: str = "") -> None:
+        """`adapter` is the class, or a function that makes an adapter; a function needs `source`."""
+        source = source or getattr(adapter, "source", "")
+        if not (source and callable(adapter)):
+            raise ValueError("add_trigger takes an adapter's class, which sets `source`")
+        _check_name("trigger source", source, source in self.triggers)
+        if isinstance(adapter, type):
+            for method in ("start", "stop", "handle"):
+                if not callable(getattr(adapter, method, None)):
+                    raise ValueError(f"the trigger adapter {source} has no `{method}`")
+        self.triggers[source] = adapter
+
+    def add_tool(
+        self,
+        name: str,
+        description: str = "",
+        schema: Json | None = None,
+        handler: Callable[[Json, Context], Any] | None = None,
+        *,
+        effect: Effect = "unmarked",
+        reach: Reach | None = None,
+        project: str | Path | None = None,
+    ) -> None:
+        """`name` is `alias.name`, or a bare name under the plugin's own. With `project`, only that folder has it.
+
+        The handler returns text, any JSON value or a RawResult. One that is not `async` runs in a thread.
+        Unless `reach` says otherwise, the tool counts as having both files and network.
+        """
+        alias, _, local = name.partition(".") if "." in name else (self.name, "", name)
+        if not isinstance(schema, dict) or schema.get("type") != "object":
+            raise ValueError(f'the tool {name} needs a schema, with "type": "object", as well as a handler')
+        if not callable(handler):
+            raise ValueError(f"the tool {name} has a schema but no handler")
+        if not _ALIAS.fullmatch(alias):
+            raise ValueError(f"{alias!r} cannot be an alias: name the tool as `alias.name`, with another alias")
+        if not isinstance(description, str) or effect not in ("read", "unmarked", "write"):
+            raise ValueError(f"the tool {name} needs text as its description, and read, unmarked or write as effect")
+        if project is not None and not Path(project).expanduser().is_absolute():
+            raise ValueError(f"the project of the tool {name} must be an absolute path")
+        key = alias, local, None if project is None else Path(project).expanduser().resolve()
+        _check_name("tool", local, key in self.tools)
+        self.tools[key] = LocalTool(local, description, schema, handler, effect, reach=reach or Reach(True, True))
+
+    def add_skills(self, folder: str | Path) -> None:
+        """A folder that holds skill folders and plain phase files."""
+        if not (Path(folder).is_absolute() and Path(folder).is_dir()):
+            raise ValueError(f"add_skills takes the absolute path of a folder, which {folder} is not")
+        self.skill_folders.append(Path(folder))
+
+
+def _check_name(kind: str, name: str, taken: bool) -> None:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"the {kind} {name!r} needs a name of up to 64 letters, digits, `_`, `.` and `-`")
+    if taken:
+        raise ValueError(f"the {kind} {name} is added twice")
