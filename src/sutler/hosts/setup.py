@@ -72,9 +72,9 @@ class Setup:
         if not write or not (self._ledger.pages or self.uninstall(hosts, write=False)):
             return uninstall(hosts, self._ledger, write=False)
         with alone(self._ledger):
-            holders = [host for host in hosts if token_of(registration_of(host))]
             steps = uninstall(hosts, self._ledger, write=True)
-            self._revoke_unused(holders)
+            with contextlib.suppress(SutlerError):  # a damaged state admits no token either
+                self._revoke_unused(hosts if self.home.database.exists() else ())
             return steps
 
     def after_install(self, hosts: Sequence[Host], options: Options, steps: Sequence[Step]) -> list[str]:
