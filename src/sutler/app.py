@@ -118,7 +118,9 @@ class App:
         """With what the owner wrote or enabled."""
         primitives = self._shelf.problems if self.machine.home.primitives.is_dir() else ()
         plugins = self.extensions.problems if self.machine.settings.plugins else ()
-        return [*self.machine.settings.problems, *self.broker.guard.problems, *primitives, *plugins]
+        settings = self.machine.settings
+        triggers = self.events.problems if settings.triggers or settings.webhook_listener else ()
+        return [*settings.problems, *self.broker.guard.problems, *primitives, *plugins, *triggers]
 
     async def _run_triggers(self) -> None:
         await asyncio.sleep(TRIGGERS_AFTER_SECONDS)

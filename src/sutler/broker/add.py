@@ -35,6 +35,7 @@ async def add(
     settings: Json | None = None,
     access: Json | None = None,
 ) -> Json:
+    context.require_all_sources()
     check_nesting(settings, "`settings`")
 
     async def work(own: Context) -> Json:
@@ -83,8 +84,6 @@ async def request_for(
     )
     if not alias:
         request = replace(request, alias=_alias_for(broker, context, name, identifier, entry))
-    if not context.sees(request.alias):
-        raise SutlerError("forbidden", "This token is limited to certain sources.", "Ask the owner to add the source.")
     broker.catalog.refresh()
     previous = broker.catalog.sources.get(request.alias)
     if previous and previous.record.config:

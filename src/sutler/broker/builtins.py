@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 
 from sutler.core.context import Context
 from sutler.core.data import Json
-from sutler.core.source import Capability, SourceRecord
+from sutler.core.source import Capability
 from sutler.core.tools import Group
 
 Shelf = Callable[[], Iterable[tuple[str, Group]]]  # groups whose aliases the owner chooses
@@ -60,8 +59,3 @@ class Builtins:
     async def close(self) -> None:
         for group in (*self._made.values(), *(group for groups in self._shelved.values() for group in groups)):
             await group.close()
-
-
-@cache
-def builtin_record(alias: str) -> SourceRecord:
-    return SourceRecord(alias=alias, kind="builtin", origin=f"builtin:{alias}", sandbox="builtin", mount="off")

@@ -19,7 +19,7 @@ from sutler.core.source import Intent
 if TYPE_CHECKING:
     from sutler.broker.broker import Broker
 
-# Many servers report a failure as ordinary text, so the opening of any result is read for one.
+# Many servers report a failure as ordinary text, so the first line of any result is read for one.
 _FAILED = re.compile(r"error|fail|denied|not found|no such|not exist|cannot|could not|unable|refused", re.IGNORECASE)
 
 
@@ -161,7 +161,7 @@ class CallPath:
 
     def _confinement_hint(self, target: Target, result: Json) -> Json:
         text = text_of(result)
-        if not (result.get("isError") or _FAILED.search(text, 0, 200)):
+        if not (result.get("isError") or _FAILED.search(text[:200].partition("\n")[0])):
             return {}
         return corrected_add(target.record, target.source.lacked(text[:8000]))
 

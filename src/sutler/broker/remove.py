@@ -13,6 +13,7 @@ async def remove(broker: Broker, context: Context, alias: str) -> Json:
     if not broker.catalog.find(alias, context) and context.sees(group) and (groups := broker.builtins.groups(group)):
         return await groups[0].remove(tool, context)
     record = broker.catalog.get(alias, context).record
+    context.require_all_sources()
     broker.catalog.delete(alias)
     await broker.pool.stop(alias)
     release(broker, record)

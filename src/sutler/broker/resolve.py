@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from sutler.broker.builtins import builtin_record
 from sutler.broker.mounts import mounted_name
 from sutler.broker.pool import Instance
 from sutler.core.context import Context
 from sutler.core.errors import not_found
-from sutler.core.source import Capability, Source, SourceRecord
+from sutler.core.source import Capability, Source, SourceRecord, builtin_record
 
 if TYPE_CHECKING:
     from sutler.broker.broker import Broker

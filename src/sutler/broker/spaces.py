@@ -12,9 +12,9 @@ from sutler.core.source import SourceRecord
 
 def inherit(record: SourceRecord, previous: SourceRecord | None) -> SourceRecord:
     """The record with its space, and with what it keeps of the one that it replaces."""
-    fresh = f"{record.alias}-{os.urandom(3).hex()}"
+    record = replace(record, space=f"{record.alias}-{os.urandom(3).hex()}", space_project=record.project)
     if previous is None or previous.origin != record.origin:
-        return replace(record, space=fresh)
+        return record
     if previous.mount != "auto":  # the owner's choice
         record = replace(record, mount=previous.mount, prefixed=previous.prefixed)
     was, now = previous.access, record.access
@@ -23,15 +23,20 @@ def inherit(record: SourceRecord, previous: SourceRecord | None) -> SourceRecord
         record = replace(record, elsewhere={key: value for key, value in folders.items() if key != record.project})
     # A source that gives up files or a network could keep what it took from there, and reach the other with it.
     keeps = _has_files(record) >= _has_files(previous) and bool(now.network) >= bool(was.network)
-    return replace(record, space=previous.space if keeps and now.sandbox <= was.sandbox else fresh)
+    if not keeps or now.sandbox > was.sandbox:
+        return record
+    first = previous.space_project if _has_files(previous) else record.project
+    record = replace(record, space=previous.space, space_project=first)
+    return replace(record, space=record.space_in(record.project))
 
 
 def discard(broker: Broker, record: SourceRecord) -> None:
-    """Delete the record's space, unless a stored source has it."""
-    home = broker.machine.home
-    if record.space and all(stored.record.space != record.space for stored in broker.catalog.sources.values()):
-        for folder in (home.private_home(record.space), home.outbox(record.space)):
-            shutil.rmtree(folder, ignore_errors=True)
+    """Delete the record's spaces, unless a stored source has them."""
+    home, base = broker.machine.home, record.space.partition(".")[0]
+    if base and all(stored.record.space.partition(".")[0] != base for stored in broker.catalog.sources.values()):
+        for first in (home.private_home(base), home.outbox(base)):
+            for folder in (first, *first.parent.glob(f"{base}.*")):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _has_files(record: SourceRecord) -> bool:

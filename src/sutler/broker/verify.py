@@ -61,6 +61,8 @@ async def _verify(broker: Broker, context: Context, alias: str) -> Json:
     broker.pool.succeeded(alias)
     now = broker.catalog.sources.get(alias)
     found.hand_over(broker, now if now and now.generation == stored.generation else None, context)
+    if record.registry_name:
+        await broker.discovery.recheck(record.registry_name, record.registry_version or record.version)
     answer = {"status": "ok", "alias": alias, "verdict": found.evidence["verdict"], "total": found.evidence["tools"]}
     answer |= {"sandbox": record.sandbox, "evidence": found.evidence} | held_back(alias, found.held)
     return answer | warnings_about(broker, record, found.evidence)

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from sutler.core.data import Json
+from sutler.core.errors import SutlerError
 
 Progress = Callable[[float, float | None, str | None], None]  # done, total, message
 Notify = Callable[[str, Json], None]  # the method and params of a notification for the host
@@ -46,7 +47,14 @@ class Context(msgspec.Struct, kw_only=True):
         return self.host.partition("/")[0] if self.host.startswith("token:") else ""
 
     def sees(self, alias: str) -> bool:
-        return self.sources is None or alias in self.sources
+        return self.sources is None or alias in self.sources or alias == "results"
+
+    def require_all_sources(self) -> None:
+        """Sources are shared, so a caller who is limited to some of them changes none."""
+        if self.sources is not None:
+            raise SutlerError(
+                "forbidden", "This token is limited to calling certain sources.", "Ask the owner to do it."
+            )
 
     def nested(self, door: str) -> "Context":
         """For a call that a capability makes while it runs."""

@@ -36,6 +36,7 @@ class Package(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: tuple[Input, ...] = ()
     variables: tuple[Input, ...] = ()
     sha256: str = ""
+    pins: tuple[str, ...] = ()  # further requirements; only the starter catalog has them
 
 
 RUNNABLE = ("npm", "pypi", "mcpb")

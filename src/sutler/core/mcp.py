@@ -5,6 +5,7 @@ from sutler.core.data import Json
 
 MODERN = "2026-07-28"  # no handshake: each request carries its revision
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+REVISIONS = (MODERN, *LEGACY)
 
 RESERVED = "io.modelcontextprotocol/"
 REVISION = RESERVED + "protocolVersion"
@@ -20,6 +21,8 @@ NO_METHOD = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 NO_RESOURCE = -32002  # legacy only
+HEADER_MISMATCH = -32020
+MISSING_ABILITY = -32021
 BAD_REVISION = -32022
 
 SUTLER = {"name": "sutler", "version": __version__}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -49,6 +50,7 @@ class Intent(msgspec.Struct, frozen=True):
     access: Access = NO_ACCESS  # what this call reaches beyond its source's own access
     grant: str = ""  # a standing permission that it needs, such as "llm" or "relay"
     detail: str = ""  # more for the owner to read, such as code or a difference; also bound into the approval
+    asks: str = ""  # why the owner must approve it, whatever the autonomy
 
 
 class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -72,6 +74,7 @@ class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     runs_code: bool = False  # on this machine
     sandbox: str = "none"  # the back end in force, "none", or "remote" when nothing runs here
     space: str = ""  # the name of its private home and of its outbox
+    space_project: str = ""  # the project whose space has no suffix
     secrets: tuple[Missing, ...] = ()  # the secrets that it cannot work without
     optional_secrets: tuple[Missing, ...] = ()
 
@@ -98,7 +101,18 @@ class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
             return self
         folders = self.elsewhere.get(here, NO_ACCESS)
         access = msgspec.structs.replace(self.access, read=folders.read, write=folders.write)
-        return msgspec.structs.replace(self, access=access, project=here)
+        return msgspec.structs.replace(self, access=access, project=here, space=self.space_in(here))
+
+    def space_in(self, project: str) -> str:
+        """A source with folders has a space for each project, so that nothing of one project reaches another."""
+        base = self.space.partition(".")[0]
+        shared = project == self.space_project or not (self.access.folders or self.elsewhere)
+        return base if shared else f"{base}.{digest(project)[:8]}"
+
+
+@cache
+def builtin_record(alias: str) -> SourceRecord:
+    return SourceRecord(alias=alias, kind="builtin", origin=f"builtin:{alias}", sandbox="builtin", mount="off")
 
 
 class Link(msgspec.Struct, frozen=True):

@@ -73,13 +73,13 @@ def access_needs(access: Access, project: str, configured: Iterable[str] = ()) -
 
 def call_needs(autonomy: str, source: Holdings, intent: Intent, project: str, primitive: str = "") -> list[Need]:
     """What one call takes beyond that. `primitive` names the group, if it is one."""
+    needs = [Need(intent.asks, each_call=True)] if intent.asks else []
     if autonomy == "full":
-        return []
-    needs = []
+        return needs
     reach = reach_of(source, intent)
     if primitive and autonomy == "ask":
         needs.append(Need(f"The primitives of {primitive} are off until granted.", mark=PERMIT + primitive))
-    if intent.grant and not (needs and intent.grant == primitive):
+    if intent.grant and not (autonomy == "ask" and intent.grant == primitive):
         needs.append(Need(f"It needs the grant {intent.grant!r}.", mark=PERMIT + intent.grant))
     if reach is not source.access:
         had = access_needs(source.access, project)

@@ -41,9 +41,8 @@ async def initialize(session: "Session", exchange: Exchange) -> Json:
 
 
 async def discover(session: "Session", exchange: Exchange) -> Json:
-    versions = [mcp.MODERN, *mcp.LEGACY]
     about = {"instructions": INSTRUCTIONS, "_meta": {mcp.SERVER_INFO: mcp.SUTLER}}
-    return {"supportedVersions": versions, "capabilities": ABILITIES, **about}
+    return {"supportedVersions": mcp.REVISIONS, "capabilities": ABILITIES, **about}
 
 
 async def ping(session: "Session", exchange: Exchange) -> Json:

@@ -26,10 +26,6 @@ PATIENCE_SECONDS = 45  # some hosts give a call 60 s
 Mounted = dict[str, tuple[str, Capability]]
 
 
-async def _at_once() -> None:
-    pass
-
-
 class Session:
     def __init__(
         self,
@@ -38,8 +34,8 @@ class Session:
         project: Path | None,
         send: jsonrpc.Send,
         *,
+        settled: Callable[[], Awaitable[None]],
         sources: frozenset[str] | None = None,
-        settled: Callable[[], Awaitable[None]] = _at_once,
     ) -> None:
         """`send` carries what belongs to no request. Lists wait for `settled`."""
         self.app = app
@@ -205,6 +201,6 @@ def _is_modern(method: str, meta: Json) -> bool:
     if not isinstance(revision, str) or not isinstance(meta.get(mcp.CLIENT_ABILITIES), dict):
         raise jsonrpc.refuse(mcp.INVALID_PARAMS, f"params._meta needs {mcp.REVISION} and {mcp.CLIENT_ABILITIES}")
     if revision != mcp.MODERN:
-        supported = {"requested": revision, "supported": [mcp.MODERN, *mcp.LEGACY]}
+        supported = {"requested": revision, "supported": mcp.REVISIONS}
         raise jsonrpc.refuse(mcp.BAD_REVISION, "Unsupported protocol version", supported)
     return True

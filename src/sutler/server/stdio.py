@@ -1,10 +1,8 @@
 """Serving one host over standard input and output. Nothing but protocol goes to stdout."""
 
 import asyncio
-import contextlib
 import os
 import re
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,9 @@ from sutler.app import App
 from sutler.core import mcp
 from sutler.core.data import Json, encode
 from sutler.core.errors import SutlerError
+from sutler.server.configured import serve_config
 from sutler.server.session import Session
+from sutler.server.signals import on_stop_signal
 from sutler.system import jsonrpc
 from sutler.system.home import project_at
 from sutler.system.stdio import Stdio
@@ -48,18 +48,11 @@ class _Connection:
         self._lines = jsonrpc.Lines(self._on_value, self._on_junk)
         self._stdio = Stdio(self._lines.feed)
         host = f"stdio:{os.getpid()}-{os.urandom(3).hex()}"
-        self._session = Session(app, host, project_at(Path.cwd(), app.machine.home), self._send)
-        app.broker.catalog.config = ""
-        if config:
-            from sutler.server.configured import Configured
-
-            self._session.settled = Configured(app.broker, config.resolve()).settled
+        project = project_at(Path.cwd(), app.machine.home)
+        self._session = Session(app, host, project, self._send, settled=serve_config(app.broker, config))
 
     async def run(self) -> None:
-        signalled = asyncio.Event()
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            with contextlib.suppress(AttributeError, NotImplementedError):  # Windows
-                asyncio.get_running_loop().add_signal_handler(getattr(signal, name), signalled.set)
+        signalled = on_stop_signal()
         await self._stdio.open()
         self._app.serve_in_background()
         endings = [asyncio.ensure_future(signalled.wait()), asyncio.ensure_future(self._until_input_ends())]

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from sutler.core.data import Json, encode
 from sutler.system.locks import try_lock
+from sutler.system.tasks import warn
 
 ROTATE_BYTES = 64 << 20
 KEPT_FILES = 4  # audit.jsonl.1 is the newest of them
@@ -40,7 +40,7 @@ class Audit:
             self._failing = False
         except OSError as error:
             if not self._failing:
-                print(f"sutler: {self.path} cannot be written: {error.strerror}", file=sys.stderr)
+                warn(f"{self.path} cannot be written: {error.strerror}")
             self._failing = True
         for listener in self.listeners:
             listener(record)

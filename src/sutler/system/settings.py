@@ -55,6 +55,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     plugins: list[str] = []
     triggers: list[Json] = []
     webhook_listener: str = ""
+    requests_per_token: Annotated[int, msgspec.Meta(gt=0)] = 64
 
     problems: tuple[str, ...] = ()  # not a setting: what was wrong with those that were read
 

@@ -1,6 +1,7 @@
 """The event loop, and background work that has an owner."""
 
 import asyncio
+import logging
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 
 def warn(message: str) -> None:
     """For the owner: hosts keep a server's stderr in their logs."""
-    print(f"sutler: {visible(message)}", file=sys.stderr, flush=True)
+    logging.getLogger("sutler").warning("sutler: %s", visible(message))
 
 
 class Tasks:

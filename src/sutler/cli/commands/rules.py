@@ -122,7 +122,7 @@ def revoke(
 
 
 def _source(app: "App", context: Context, alias: str) -> tuple["SourceRecord", list[str]]:
-    from sutler.broker.builtins import builtin_record
+    from sutler.core.source import builtin_record
 
     if (groups := app.broker.builtins.groups(alias)) and not app.broker.catalog.find(alias, context):
         return builtin_record(alias), [tool.name for group in groups for tool in group.capabilities(context)]

@@ -12,6 +12,7 @@ from sutler.system import jsonrpc
 from sutler.system.tasks import Tasks
 
 MAX_ROUNDS = 20  # of `input_required` in one call
+WHOSE_TRIES, WHOSE_SECONDS = 100, 0.05  # to learn which caller a question is for; then it is declined
 RETRY_SECONDS = 0.2  # before repeating a call that returned state and no question
 
 
@@ -71,7 +72,7 @@ class Session:
             self._requests.settle(message)
         elif jsonrpc.is_id(id := message.get("id")):
             assert id is not None
-            self.tasks.start(self._reply(id, str(method), mcp.member(message, "params"), self._asker(cause)))
+            self.tasks.start(self._reply(id, str(method), mcp.member(message, "params"), self._suspects(cause)))
         else:
             self._on_notification(str(method), mcp.member(message, "params"), cause)
 
@@ -101,25 +102,33 @@ class Session:
         elif method.endswith("/list_changed"):
             self.link.changed()
         elif method in ("notifications/message", "notifications/elicitation/complete"):
-            if (context := self._asker(cause)) and context.notify:
+            if (context := self._caller(self._suspects(cause))) and context.notify:
                 context.notify(method, params)
         elif method == "notifications/resources/updated":
             self.link.notified(method, params)
 
-    def _asker(self, cause: int | None) -> Context | None:
-        """Whose call a message belongs to. On stdio it does not say, so it is relayed only if one host is calling."""
-        if cause is not None:
-            return self._calls.get(cause)
-        contexts = list(self._calls.values())
-        return contexts[-1] if len({context.host for context in contexts}) == 1 else None
+    def _suspects(self, cause: int | None) -> list[int]:
+        """The calls that a message could belong to. On stdio it does not say."""
+        return list(self._calls) if cause is None else [cause]
+
+    def _caller(self, suspects: list[int]) -> Context | None:
+        """Whose they are, if those still open are one caller's. Several clients may share a token."""
+        contexts = [self._calls[suspect] for suspect in suspects if suspect in self._calls]
+        sure = len(contexts) == 1 or (len({context.host for context in contexts}) == 1 and not contexts[0].tenant)
+        return contexts[-1] if sure else None
 
     def _abilities_for(self, context: Context) -> Json:
         hosts = {name: context.abilities[name] for name in mcp.QUESTIONS.values() if name in context.abilities}
         return (hosts if context.ask else {}) | ({"roots": {}} if self._roots else {})
 
-    async def _reply(self, id: int | str, method: str, params: Json, context: Context | None) -> None:
+    async def _reply(self, id: int | str, method: str, params: Json, suspects: list[int]) -> None:
+        # The call that asked cannot end before it has its answer, so waiting tells it from the others.
+        for _ in range(WHOSE_TRIES if method in mcp.QUESTIONS and not (method == "roots/list" and self._roots) else 0):
+            if self._caller(suspects) or not any(suspect in self._calls for suspect in suspects):
+                break
+            await asyncio.sleep(WHOSE_SECONDS)
         try:
-            reply = jsonrpc.answer(id, await self._answer(method, params, context))
+            reply = jsonrpc.answer(id, await self._answer(method, params, self._caller(suspects)))
         except Refusal as refused:
             reply = jsonrpc.refusal(id, refused.error)
         except SutlerError as error:

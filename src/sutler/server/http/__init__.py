@@ -1,0 +1,1 @@
+"""The resident Sutler: the same tools for many hosts, over Streamable HTTP."""

@@ -1,0 +1,33 @@
+"""The resident Sutler's stderr: one JSON object a line."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sutler.core.data import dumps
+
+
+class JsonLines(logging.Formatter):
+    redact: Callable[[Any], Any] = staticmethod(lambda value: value)
+
+    def format(self, record: logging.LogRecord) -> str:
+        stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03}Z"
+        line = {
+            "time": stamp,
+            "level": record.levelname.lower(),
+            "message": record.getMessage().removeprefix("sutler: "),
+        }
+        line |= getattr(record, "fields", {})
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
+        return dumps(self.redact(line))
+
+
+def log_as_json() -> JsonLines:
+    handler, formatter = logging.StreamHandler(), JsonLines()
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("sutler").setLevel(logging.INFO)
+    return formatter

@@ -1,0 +1,99 @@
+"""`sutler serve --http`: one set of sources for many hosts. On SIGTERM it finishes what is open, then stops."""
+
+import asyncio
+import contextlib
+import logging
+import ssl
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvicorn
+
+from sutler.app import App
+from sutler.core.errors import SutlerError
+from sutler.server.configured import serve_config
+from sutler.server.http.address import Address
+from sutler.server.http.callers import Callers
+from sutler.server.http.logs import log_as_json
+from sutler.server.http.site import Site
+from sutler.server.signals import on_stop_signal
+from sutler.system.tasks import run_loop, warn
+
+DRAIN_SECONDS = 25  # service managers allow about 30 before they kill
+LAST_WRITES_SECONDS = 2
+
+log = logging.getLogger("sutler.http")
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are ours to handle
+
+
+def serve_http(address: Address, config: Path | None) -> int:
+    formatter = log_as_json()
+
+    async def main() -> None:
+        app = App()
+        formatter.redact = app.machine.secrets.redact
+        try:
+            await _serve(app, address, config)
+        finally:
+            await app.close()
+
+    try:
+        run_loop(main())
+    except SutlerError as error:
+        log.error("%s %s", error.message, error.next)
+        return 1
+    except KeyboardInterrupt:
+        pass
+    log.info("stopped")
+    return 0
+
+
+async def _serve(app: App, address: Address, config: Path | None) -> None:
+    for problem in app.machine.settings.problems:
+        warn(problem)
+    stopping = on_stop_signal()
+    with address.bind() as listener:
+        callers = Callers(app, serve_config(app.broker, config))
+        site = Site(app, address, callers)
+        server = _Server(_options(site, address))
+        app.serve_in_background()
+        app.broker.tasks.start(callers.watch())
+        url = address.url(listener.getsockname()[1])
+        serving = asyncio.ensure_future(server.serve([listener]))
+        log.info("listening", extra={"fields": {"url": f"{url}/mcp"}})
+        signalled = asyncio.ensure_future(stopping.wait())
+        await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+        signalled.cancel()
+        log.info("draining")
+        site.draining = True
+        await callers.drain(DRAIN_SECONDS)
+        server.should_exit = True
+        await serving
+
+
+def _options(site: Site, address: Address) -> uvicorn.Config:
+    options = uvicorn.Config(
+        site,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=LAST_WRITES_SECONDS,
+        ssl_certfile=address.cert,
+        ssl_keyfile=address.key,
+    )
+    try:
+        options.load()
+    except (ssl.SSLError, OSError) as error:
+        message = f"The TLS certificate or its key cannot be used: {error}."
+        raise SutlerError("bad_file", message, "Give matching, unencrypted PEM files.") from error
+    return options

@@ -1,0 +1,87 @@
+"""The resident Sutler's routes, behind its checks: Host and Origin first, then the token."""
+
+import logging
+import time
+from functools import cached_property
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.routing import Mount, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sutler import __version__
+from sutler.app import App
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.server.http import endpoint
+from sutler.server.http.address import Address
+from sutler.server.http.callers import Callers, Overloaded
+from sutler.server.http.endpoint import Rejected
+from sutler.server.http.streams import respond
+
+log = logging.getLogger("sutler.http")
+
+
+class Site:
+    def __init__(self, app: App, address: Address, callers: Callers) -> None:
+        self.draining = False
+        self._app = app
+        self._address = address
+        self._callers = callers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Only the first part of the path is logged: the rest of a console link is a secret.
+        began, place = time.perf_counter(), scope["path"].split("/")[1][:40] if "/" in scope["path"] else ""
+        logged: Json = {"method": scope["method"], "path": f"/{place}"}
+
+        async def sending(message: Message) -> None:
+            if "status" in message:
+                logged["status"] = message["status"]
+            await send(message)
+
+        try:
+            await self._route(place, Request(scope, receive), sending, logged)
+        except Rejected as rejected:
+            challenge = {"www-authenticate": 'Bearer realm="sutler"'} if rejected.status == 401 else {}
+            await respond(sending, rejected.status, rejected.body, challenge)
+        except Overloaded:
+            message = "This token has too many requests open. Wait for some of them to finish."
+            await respond(sending, 429, Rejected(429, message).body, {"retry-after": "1"})
+        except SutlerError as error:
+            await respond(sending, 503, Rejected(503, f"{error.message} {error.next}").body)
+        except ClientDisconnect:
+            pass
+        finally:
+            if place != "healthz":
+                log.info("request", extra={"fields": logged | {"ms": round((time.perf_counter() - began) * 1000, 1)}})
+
+    async def _route(self, place: str, request: Request, send: Send, logged: Json) -> None:
+        path, headers = request.scope["path"].rstrip("/"), request.headers
+        if why := self._address.refuses(headers.get("host", ""), headers.get("origin")):
+            raise Rejected(403, why)
+        if path == "/healthz":
+            self._app.broker.catalog.refresh()  # fails when the state does
+            status = "draining" if self.draining else "ok"
+            await respond(send, 503 if self.draining else 200, {"status": status, "version": __version__})
+        elif self.draining:
+            raise Rejected(503, "Sutler is stopping.")
+        elif path == "/mcp":
+            if not (caller := self._callers.identify(headers.get("authorization", ""))):
+                raise Rejected(401, "A valid bearer token is needed. The owner makes one with `sutler token create`.")
+            logged["token"] = caller.token.name
+            await endpoint.handle(caller, request, send, logged)
+        elif place == "hooks" and request.method == "POST":  # a webhook's signature is its credential
+            events = self._app.events
+            body = await endpoint.read_body(request, events.MAX_BODY)
+            await respond(send, *await events.webhook(path, headers, body))
+        elif place == "console":
+            await self._console(request.scope, request.receive, send)
+        else:
+            raise Rejected(404, "There is nothing here. MCP is at /mcp, and `sutler console` opens the console.")
+
+    @cached_property
+    def _console(self) -> ASGIApp:
+        from sutler.console.site import site
+
+        return Router(
+            [Mount("/console", site(self._app, secure=bool(self._address.cert or self._address.behind_proxy)))]
+        )

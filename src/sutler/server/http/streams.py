@@ -1,0 +1,96 @@
+"""Messages on their way to one HTTP response: plain JSON when the answer is all there is, else an event stream."""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping
+
+from starlette.types import Receive, Send
+
+from sutler.core import mcp
+from sutler.core.data import Json, encode
+
+KEEP_ALIVE_SECONDS = 10
+MAX_BACKLOG = 1000  # for a client that does not read: later notifications are dropped, never an answer or a question
+# Errors with a status of their own in 2026-07-28, wherever they arose.
+STATUSES = {mcp.NO_METHOD: 404, mcp.HEADER_MISMATCH: 400, mcp.MISSING_ABILITY: 400, mcp.BAD_REVISION: 400}
+
+
+async def respond(send: Send, status: int, body: object = None, headers: Mapping[str, str] | None = None) -> None:
+    data = b"" if body is None else encode(body)
+    kind = {"content-type": "application/json"} if data else {}
+    await _start(send, status, {**kind, "content-length": str(len(data)), **(headers or {})})
+    await send({"type": "http.response.body", "body": data})
+
+
+class Stream:
+    """Call it with each message. It ends after `answers` answers, or at `end`."""
+
+    def __init__(self, answers: int | None, *, modern: bool = False, batch: bool = False) -> None:
+        self.gone = False  # the client hung up
+        self._owed = answers
+        self._modern = modern
+        self._batch = batch
+        self._messages: deque[Json] = deque()
+        self._ended = False
+        self._news = asyncio.Event()
+
+    def __call__(self, message: Json) -> None:
+        if "id" in message or len(self._messages) < MAX_BACKLOG:
+            self._messages.append(message)
+        if "method" not in message and self._owed:
+            self._owed -= 1
+            self._ended |= not self._owed
+        self._news.set()
+
+    def end(self, _: object = None) -> None:
+        self._ended = True
+        self._news.set()
+
+    async def deliver(self, receive: Receive, send: Send, headers: Mapping[str, str] | None = None) -> None:
+        watching = asyncio.ensure_future(self._watch(receive))
+        try:
+            while self._owed is not None and not self._ended and self._only_answers() and await self._wait():
+                pass
+            if self._ended and self._messages and self._only_answers():
+                first = self._messages[0]
+                status = STATUSES.get(mcp.member(first, "error").get("code", 0), 200) if self._modern else 200
+                await respond(send, status, list(self._messages) if self._batch else first, headers)
+            elif not self.gone:
+                await self._as_events(send, headers or {})
+        finally:
+            watching.cancel()
+
+    def _only_answers(self) -> bool:
+        return all("method" not in message for message in self._messages)
+
+    async def _as_events(self, send: Send, headers: Mapping[str, str]) -> None:
+        await _start(send, 200, {"content-type": "text/event-stream", "x-accel-buffering": "no", **headers})
+        while not self.gone:
+            ended, events = self._ended, [b"event: message\ndata: " + encode(one) + b"\n\n" for one in self._messages]
+            self._messages.clear()
+            self._news.clear()
+            await send({"type": "http.response.body", "body": b"".join(events) or b":\n\n", "more_body": not ended})
+            if ended:
+                return
+            await self._wait()
+
+    async def _wait(self) -> bool:
+        """Whether there was news in time."""
+        try:
+            async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                await self._news.wait()
+        except TimeoutError:
+            return False
+        self._news.clear()
+        return True
+
+    async def _watch(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self.gone = True
+        self.end()
+
+
+async def _start(send: Send, status: int, headers: Mapping[str, str]) -> None:
+    pairs = [(name.encode(), value.encode()) for name, value in {"cache-control": "no-store", **headers}.items()]
+    await send({"type": "http.response.start", "status": status, "headers": pairs})
