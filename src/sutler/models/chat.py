@@ -82,7 +82,7 @@ async def chat(provider: Provider, request: ChatRequest, arguments: Json, contex
         "status": "ok",
         "text": reply.text,
         "tool_calls": msgspec.to_builtins(list(reply.tool_calls)),
-        "finish_reason": "tool_call" if reply.tool_calls and reply.finish_reason == "stop" else reply.finish_reason,
+        "finish_reason": _finish_reason(reply),
         "provider": provider.info.id,
         "model": reply.model or request.model,
         "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
@@ -91,6 +91,10 @@ async def chat(provider: Provider, request: ChatRequest, arguments: Json, contex
     if request.response_schema is not None and not reply.tool_calls:
         answer["json"] = _fitting(reply, request.response_schema)
     return answer
+
+
+def _finish_reason(reply: ChatReply) -> str:
+    return "tool_call" if reply.tool_calls and reply.finish_reason == "stop" else reply.finish_reason or "unknown"
 
 
 def _is_system(message: Json) -> bool:

@@ -1,4 +1,4 @@
-"""One `[providers.ID]` table, checked once. Nothing in it comes from the environment unless the owner names it there."""
+"""One `[providers.ID]` table, checked once. Nothing comes from the environment unless the owner names it there."""
 
 import re
 from typing import Annotated

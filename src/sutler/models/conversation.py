@@ -13,7 +13,7 @@ from pydantic_ai.tools import ToolDefinition
 from sutler.core.data import decode
 from sutler.core.errors import SutlerError
 from sutler.core.providers import ChatReply, ChatRequest, Message, ProviderInfo, ToolCall
-from sutler.models.failures import causes, failure, reason_in, refusal
+from sutler.models.failures import Unstreamed, causes, failure, reason_in, refusal
 from sutler.system.http import unreachable
 
 SIGNATURE = "thought_signature"
@@ -46,8 +46,15 @@ async def converse(
                     on_text(_text_in(event))
                 response = stream.get()
     except Exception as error:  # three libraries read what a server sent, and each fails in its own ways
-        raise _translated(error, info) from error
-    return _reply(response, info)
+        raise _translated(error, info) from None
+    finished = on_text is None or response.finish_reason == "content_filter" or _says_why_it_stopped(response)
+    if not finished and model.system != "openai":  # some compatible servers never say
+        raise failure("bad_reply", info, "ended its stream before the reply was complete", text=response.text)
+    return _reply(response, info, finished)
+
+
+def _says_why_it_stopped(response: parts.ModelResponse) -> bool:
+    return "finish_reason" in (response.provider_details or {})
 
 
 def _history(messages: Sequence[Message], model: Model) -> list[parts.ModelMessage]:
@@ -115,12 +122,12 @@ def _text_in(event: object) -> str:
     return ""
 
 
-def _reply(response: parts.ModelResponse, info: ProviderInfo) -> ChatReply:
+def _reply(response: parts.ModelResponse, info: ProviderInfo, finished: bool) -> ChatReply:
     return ChatReply(
         text="".join(part.content for part in response.parts if isinstance(part, parts.TextPart)),
         tool_calls=tuple(_call(part, response, info) for part in response.tool_calls),
         model=response.model_name or "",
-        finish_reason=response.finish_reason or "",
+        finish_reason=(finished and response.finish_reason) or "",
         input_tokens=response.usage.input_tokens,
         output_tokens=response.usage.output_tokens,
     )
@@ -139,10 +146,10 @@ def _call(part: parts.ToolCallPart, response: parts.ModelResponse, info: Provide
     return ToolCall(part.tool_call_id, part.tool_name, arguments, (part.provider_details or {}).get(SIGNATURE, ""))
 
 
-def _translated(error: Exception, info: ProviderInfo) -> SutlerError:
+def _translated(error: Exception, info: ProviderInfo) -> SutlerError | Unstreamed:
     for cause in causes(error):
-        if isinstance(cause, SutlerError):
-            return SutlerError(cause.code, cause.message, cause.next, **cause.details)
+        if isinstance(cause, SutlerError | Unstreamed):
+            return cause
         if isinstance(cause, httpx2.TransportError):
             return unreachable(cause, info.address)
     code = next((code for kind, code in CODES.items() if isinstance(error, kind)), "")

@@ -1,5 +1,6 @@
 """Whatever a service or its library raises reaches the caller as one of a few errors, each with its remedy."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,15 @@ REMEDIES = {
     "provider_error": "Try again later, or name another `provider`.",
     "bad_reply": "Try again. If it persists, the owner must check `kind` and `base_url` in [providers.{id}].",
 }
+_TOO_LONG = re.compile(r"context (size|length|window)", re.IGNORECASE)  # compatible servers have no code for it
 _BY_STATUS = {401: "auth_failed", 402: "quota_exceeded", 403: "auth_failed", 404: "not_found", 429: "rate_limited"}
+
+
+class Unstreamed(Exception):
+    """A server answered a request for a stream with one whole reply."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
 
 
 def failure(code: str, info: ProviderInfo, what: str, **details: Any) -> SutlerError:
@@ -33,6 +42,8 @@ def refusal(info: ProviderInfo, status: int, body: Any, *, code: str = "", wait:
     reason = reason_in(body)
     if status == 400 and "api key" in reason.lower():  # Gemini's answer to a wrong key
         code = "auth_failed"
+    elif status in (400, 413) and not code and _TOO_LONG.search(reason):
+        code = "context_too_long"
     by_class = "redirected" if 300 <= status < 400 else "bad_request" if 400 <= status < 500 else "provider_error"
     what = f"answered with status {status}" + (f": {reason}" if reason else "")
     return failure(code or _BY_STATUS.get(status, by_class), info, what, http_status=status, retry_after=wait)

@@ -1,4 +1,4 @@
-"""The `llm` group. Every call needs the grant "llm", and one that cannot work fails before the owner is asked."""
+"""The `llm` group. Every call needs the grant "llm". A wrong name or request fails before the owner is asked."""
 
 import asyncio
 import contextlib

@@ -13,7 +13,7 @@ import httpx2
 from sutler.core.data import MAX_BYTES, Json, decode, encode
 from sutler.core.errors import SutlerError
 from sutler.core.providers import ProviderInfo
-from sutler.models.failures import failure, refusal
+from sutler.models.failures import Unstreamed, failure, refusal
 from sutler.system.http import USER_AGENT, origin_of, owner_client, read_limited, unreachable
 
 CONNECT_SECONDS = 10.0
@@ -24,7 +24,7 @@ class Line:
     def __init__(self, info: ProviderInfo, headers: Callable[[], Awaitable[dict[str, str]]], seconds: float) -> None:
         self._info = info
         self._headers = headers
-        hooks = {"request": [self._sign], "response": [self._bound]}
+        hooks = {"request": [self._sign], "response": [self._screen]}
         self.client = owner_client(timeout=httpx2.Timeout(seconds, connect=CONNECT_SECONDS), event_hooks=hooks)
 
     async def ask(self, path: str, body: Json | None = None, **query: Any) -> Any:
@@ -55,11 +55,28 @@ class Line:
         for name, value in (await self._headers()).items():
             request.headers[name] = value
 
-    async def _bound(self, response: httpx2.Response) -> None:
+    async def _screen(self, response: httpx2.Response) -> None:
         if response.is_redirect:
             raise refusal(self._info, response.status_code, "")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _Bounded(response.stream, self._info)
+        kind = response.headers.get("Content-Type", "") if response.is_success else ""
+        if "html" in kind or ("json" in kind and _streams(response.request)):
+            body = (await response.aread()).lstrip()
+            if body.startswith(b"<"):
+                raise failure("bad_reply", self._info, "answered with a web page")
+            if body.startswith(b"{") and _streams(response.request):
+                raise Unstreamed(body)
+
+
+def replaying(body: bytes) -> httpx2.AsyncClient:
+    """A client that reaches nothing and answers with this, so that a library can read a reply that is already here."""
+    headers = {"Content-Type": "application/json"}
+    return owner_client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=body)))
+
+
+def _streams(request: httpx2.Request) -> bool:
+    return request.method == "POST" and decode(request.content).get("stream") is True
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -68,8 +68,7 @@ class Models:
         """The model is empty when neither the caller nor the owner named one."""
         id, model = self._split(id, model)
         usual_id, usual_model = self._usual()
-        owners = [each.info.id for each in self._usable() if model and each.info.default_model == model]
-        provider = self.get(id or (owners[0] if owners and usual_id not in owners else usual_id))
+        provider = self.get(id or self._provider_of(model, usual_id))
         return provider, model or (provider.info.id == usual_id and usual_model) or provider.info.default_model
 
     def for_embedding(self, id: str = "", model: str = "") -> tuple[Provider, str]:
@@ -89,7 +88,11 @@ class Models:
 
     def _usual(self) -> tuple[str, str]:
         id, model = self._split("", self._default)
-        return id or self.named(None)[0], model
+        return id or self._provider_of(model, self.named(None)[0]), model
+
+    def _provider_of(self, model: str, usual_id: str) -> str:
+        owners = [each.info.id for each in self._usable() if model and each.info.default_model == model]
+        return owners[0] if owners and usual_id not in owners else usual_id
 
     def _split(self, id: str, model: str) -> tuple[str, str]:
         """`ID:MODEL`, or an id alone. Any other colon belongs to the model's name, as in llama3.2:3b."""

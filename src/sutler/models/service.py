@@ -6,6 +6,7 @@ Only chat needs the `models` extra. Listing, health and embeddings are plain req
 import asyncio
 import contextlib
 import re
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -17,7 +18,7 @@ import msgspec
 from sutler.core.errors import SutlerError
 from sutler.core.providers import ChatReply, ChatRequest, Provider, ProviderInfo
 from sutler.models.config import ProviderConfig, misconfigured
-from sutler.models.failures import failure
+from sutler.models.failures import Unstreamed, failure
 from sutler.system.machine import Machine
 from sutler.system.vaults import REFERENCES
 
@@ -31,6 +32,7 @@ NO_KEY = "unused"  # given to the libraries so that they look for none; the line
 MAX_PAGES = 50  # of a list of models
 MODELS_KEPT = 16
 EMBED_BATCH = 96  # texts in one request; Gemini takes 100
+_IMPORTING = threading.Lock()  # two threads that import one package's cycles can each see half of it
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
@@ -102,10 +104,19 @@ class Service(Provider):
     async def _converse(self, request: ChatRequest, on_text: Callable[[str], None] | None) -> ChatReply:
         model = await self._model(request.model)
         from sutler.models.conversation import converse
+        from sutler.models.line import replaying
 
         if request.max_tokens is None:
             request = msgspec.structs.replace(request, max_tokens=self._config.max_tokens)
-        return await converse(self.info, model, request, on_text)
+        try:
+            return await converse(self.info, model, request, on_text)
+        except Unstreamed as whole:  # it is paid for, so it is read rather than asked for again
+            async with replaying(whole.body) as client:
+                model = await asyncio.to_thread(self._load, request.model, client)
+                reply = await converse(self.info, model, request, None)
+            if on_text:
+                on_text(reply.text)
+            return reply
 
     async def _model(self, name: str) -> "Model":
         async with self._loading:
@@ -117,8 +128,11 @@ class Service(Provider):
 
     def _load(self, name: str, client: "httpx2.AsyncClient") -> "Model":
         try:
-            import_module("sutler.models.conversation")
-            return self.model_for(name, client)
+            with _IMPORTING:
+                import_module("sutler.models.conversation")
+                model = self.model_for(name, client)
+                _ = model.profile  # loads a table of models
+            return model
         except ImportError as error:
             raise _missing_extra(error.name or self.library) from error
 
@@ -150,7 +164,7 @@ class EmbeddingService(Service):
 def _missing_extra(module: str) -> SutlerError:
     message = f"Chat needs Sutler's `models` extra, and {module} is not installed."
     next = (
-        "The owner must install Sutler again with the extra, then restart it: in its source folder, "
-        "`uv tool install --force '.[models]'`, or in its environment, `pip install '.[models]'`."
+        "The owner must run `uv tool install --force '.[models]'` in Sutler's source folder "
+        "(or `pip install '.[models]'` there, if pip installed it), and restart Sutler."
     )
     return SutlerError("missing_extra", message, next)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
     from pydantic_ai.models import Model
 
+ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}  # the one that compatible servers speak too
+
 
 class OpenAiCompatible(EmbeddingService):
     description = "An OpenAI-compatible service"
@@ -78,16 +80,24 @@ class Anthropic(Service):
     library = "anthropic"
 
     def key_headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        return ANTHROPIC_VERSION | ({"x-api-key": key} if key else {})
 
     def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
         from anthropic import AsyncAnthropic
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        library = AsyncAnthropic(api_key=NO_KEY, base_url=self.info.address, http_client=client, max_retries=0)
+        library = AsyncAnthropic(
+            api_key=NO_KEY,
+            base_url=self.info.address,
+            http_client=client,
+            max_retries=0,
+            default_headers=ANTHROPIC_VERSION,
+        )
         _ = library.beta.messages
-        return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=library))
+        # The service decides whether it takes a schema: the library knows only Anthropic's own models.
+        provider = AnthropicProvider(anthropic_client=library)
+        return AnthropicModel(name, provider=provider, profile={"supports_json_schema_output": True})
 
     async def models(self) -> list[str]:
         names: list[str] = []

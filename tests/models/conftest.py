@@ -1,0 +1,31 @@
+import pytest
+
+from sutler.app import App
+from sutler.models.models import Models
+from tests.models.calling import Llm
+from tests.models.services import Services
+
+
+@pytest.fixture
+def services():
+    with Services() as running:
+        yield running
+        if running.gate:
+            running.gate.set()
+        running.shutdown()
+
+
+@pytest.fixture
+async def make_llm(make_machine, sutler):
+    """`make_llm({id: table}, extra=[provider])`, with the grant given unless `rules` says otherwise."""
+    made = []
+
+    def make(providers, extra=(), rules=({"source": "llm"},), **settings):
+        made.append(app := App(make_machine(providers=providers, rules=rules, **settings)))
+        if extra:
+            app.models = Models(app.machine, extra)
+        return Llm(app, sutler.project)
+
+    yield make
+    for app in made:
+        await app.broker.close()
