@@ -1,10 +1,13 @@
+import socket
+
 import pytest
 
 from sutler.app import App
 from sutler.core.context import Context
 from sutler.core.errors import SutlerError
 from sutler.core.results import value_of
-from tests.primitives.site import Site
+from sutler.system import dialing
+from tests.primitives.site import Site, self_signed
 
 
 class Agent:
@@ -57,3 +60,33 @@ def make_site(sutler):
 @pytest.fixture
 def site(make_site):
     return make_site()
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """Stands in for DNS, on a network where the only open addresses are on loopback. Nothing else is dialled."""
+    known = {"127.0.0.1": "127.0.0.1"}
+    dial = dialing._CheckedBackend._dial
+
+    async def look_up(host, port):
+        if host not in known:
+            raise socket.gaierror("Name or service not known")
+        return [known[host]]
+
+    async def blocked(self, address, port, timeout):
+        if address != "127.0.0.1":
+            raise ConnectionResetError("Connection reset")
+        return await dial(self, address, port, timeout)
+
+    monkeypatch.setattr("sutler.system.addresses._look_up", look_up)
+    monkeypatch.setattr(dialing._CheckedBackend, "_dial", blocked)
+    monkeypatch.setattr("urllib.request.getproxies", dict)
+    return known
+
+
+@pytest.fixture
+def secure_site(sutler, monkeypatch):
+    """A site with a trusted certificate for files.test."""
+    authority = sutler.folder / "files.pem"
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    return sutler.cleanup.enter_context(Site(self_signed("files.test", authority)))

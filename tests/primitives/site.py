@@ -1,11 +1,15 @@
 """A web server on loopback that answers as a test tells it to, and remembers what it was sent."""
 
 import contextlib
+import datetime
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
+
+PUBLIC = "93.184.215.14"  # only ever an answer of the stand-in for DNS; no test dials it
 
 
 def reply(body=b"", status=200, *, cut=None, **headers):
@@ -19,11 +23,31 @@ def reply(body=b"", status=200, *, cut=None, **headers):
     return status, {"content_length": len(body)} | headers, body[:cut]
 
 
+def self_signed(name, path):
+    """A server's TLS context. The file also serves a client as its authority."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now, day = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    draft = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+    signed = draft.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(signed.public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context
+
+
 class Site(ThreadingHTTPServer):
     """`routes` maps a path, or "*", to a reply, a function of the request, or a list of them whose last one stays."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.port = self.server_port
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.primitives.site import reply
+from tests.primitives.site import PUBLIC, reply
 from tests.support.scratch import free_port
 
 pytestmark = pytest.mark.anyio
@@ -35,11 +35,8 @@ async def test_a_redirect_to_another_private_address_must_be_asked_for(agent, si
     assert (await agent.approved("http.get", url=f"{site.url}/a", private=[other.address]))["body"] == "inside"
 
 
-async def test_a_name_that_resolves_to_a_private_address_is_not_dialled(agent, site, monkeypatch):
-    async def look_up(host, port):
-        return ["127.0.0.1"]
-
-    monkeypatch.setattr("sutler.system.addresses._look_up", look_up)
+async def test_a_name_that_resolves_to_a_private_address_is_not_dialled(agent, site, names):
+    names["wiki.test"] = "127.0.0.1"
     site.routes["*"], url = reply("inside"), f"http://wiki.test:{site.port}/"
     refused = await agent("http.get", url=url)
     assert (refused["code"], site.requests) == ("address_refused", [])
@@ -56,13 +53,13 @@ async def test_a_redirect_cannot_leave_a_listed_base_url(make_agent, site, auton
     assert "/admin" not in [request.path for request in site.requests]
 
 
-async def test_under_ask_an_unlisted_address_is_refused(make_agent, site):
+async def test_under_ask_an_unlisted_address_is_refused(make_agent, site, names):
     agent = make_agent(autonomy="ask", rules=[{"source": "http", "access": {"network": [site.address]}}])
     assert (await agent("http.get", url="http://site.invalid/"))["code"] == "not_allowed"
     assert (await agent("http.get", url="http://site.invalid/", private=[site.address]))["code"] == "not_allowed"
 
 
-async def test_failures_name_their_cause(make_agent, site):
+async def test_failures_name_their_cause(make_agent, site, names):
     agent = make_agent(autonomy="full")
     site.routes = {"/loop": reply(status=302, location="/loop"), "/ftp": reply(status=302, location="ftp://a.test/")}
     site.routes["/cut"] = reply("half of it", cut=4)
@@ -77,3 +74,17 @@ async def test_failures_name_their_cause(make_agent, site):
         "http://[": "bad_url",
     }
     assert {url: (await agent("http.get", url=url))["code"] for url in codes} == codes
+
+
+async def test_a_public_address_is_free_but_cannot_redirect_inwards(agent, site, names, monkeypatch):
+    async def to_site(self, address, port, timeout):
+        dialled.append(address)
+        return await self._backend.connect_tcp("127.0.0.1", site.port)
+
+    dialled, names["news.test"] = [], PUBLIC
+    monkeypatch.setattr("sutler.system.dialing._CheckedBackend._dial", to_site)
+    site.routes = {"/": reply("news"), "/in": reply(status=302, location=site.url)}
+    assert (await agent("http.get", url="http://news.test/"))["body"] == "news"
+    for name in ("http.get", "http.download"):
+        assert (await agent(name, url="http://news.test/in"))["code"] == "address_refused"
+    assert dialled == [PUBLIC] * 3

@@ -59,7 +59,15 @@ def test_plainly_destructive_commands_are_recognised(command):
     "command",
     [
         *('rm -rf "$OUTBOX/build"', "rm -rf /tmp/x ~/cache", "echo 'rm -rf /'", "grep -r shutdown /etc", "ls -R /"),
-        *("dd if=a of=/dev/null", "cat <<END\nreboot\nEND", "kill -1 42", "echo 'open", "", "mkfs.ext4 disk.img"),
+        *(
+            "dd if=a of=/dev/null",
+            "cat <<END\nreboot\nEND",
+            "kill -1 42",
+            "command -v reboot",
+            "echo 'open",
+            "",
+            "mkfs.ext4 disk.img",
+        ),
     ],
 )
 def test_ordinary_commands_are_not(command):

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 
-WRAPPERS = {"sudo", "doas", "env", "command", "exec", "nohup", "nice", "time", "timeout", "xargs", "busybox"}
+WRAPPERS = {"sudo", "doas", "env", "exec", "nohup", "nice", "time", "timeout", "xargs", "busybox"}
 KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{"}
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 SEPARATORS = ";&|()`\n"

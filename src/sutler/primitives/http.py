@@ -10,6 +10,13 @@ from sutler.primitives.planning import Plan, bad_argument, planned_tool
 from sutler.system.machine import Machine
 
 GET = "Fetch a URL with an anonymous HTTP GET. Returns `http_status`, `headers` and `body`: text, or JSON as data."
+DOWNLOAD = "Download a file from a URL to the outbox, and return its `path`. Repeating a broken download resumes it."
+CHANNEL = {
+    "enum": ["auto", "direct", "relay"],
+    "default": "auto",
+    "description": "`auto` tries `direct`, and then the owner's relay for a host that is blocked here.",
+}
+SHA256 = {"type": "string", "pattern": "^(sha256:)?[0-9a-fA-F]{64}$", "description": "A file that differs is deleted."}
 URL = {"url": {"type": "string", "minLength": 1, "maxLength": 16_000}}
 PRIVATE = {
     "type": "array",
@@ -23,7 +30,11 @@ SHOWN_HEADERS = ("link", "etag", "last-modified", "x-total-count")
 
 def group(machine: Machine) -> Group:
     getting = object_schema(URL, {"accept": ACCEPT, "private": PRIVATE})
-    tools = [planned_tool("get", GET, getting, partial(_plan_get, machine), Reach(network=True), "read")]
+    downloading = object_schema(URL, {"channel": CHANNEL, "sha256": SHA256, "private": PRIVATE})
+    tools = [
+        planned_tool("get", GET, getting, partial(_plan_get, machine), Reach(network=True), "read"),
+        planned_tool("download", DOWNLOAD, downloading, partial(_plan_download, machine), Reach(network=True), "read"),
+    ]
     return ToolGroup("Fetch web pages and download files.", tools, primitive=True)
 
 
@@ -52,3 +63,9 @@ def _plan_get(machine: Machine, arguments: Json, context: Context) -> Plan:
         }
 
     return Plan(visit.intent, get)
+
+
+def _plan_download(machine: Machine, arguments: Json, context: Context) -> Plan:
+    from sutler.primitives.download import plan_download
+
+    return plan_download(machine, arguments)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import httpx2
 
@@ -19,7 +19,7 @@ from sutler.system.settings import Settings
 MAX_REDIRECTS = 10
 HOST = re.compile(r"[a-z0-9_:][a-z0-9_.:-]{0,253}", re.IGNORECASE)
 
-Connect = Callable[[str], Awaitable[httpx2.AsyncClient]]  # a client for one request to this URL
+Connect = Callable[[str], contextlib.AbstractAsyncContextManager[httpx2.AsyncClient]]  # for one request to a URL
 
 
 class Visit:
@@ -37,6 +37,11 @@ class Visit:
             self.check_listed()
 
     @property
+    def is_private(self) -> bool:
+        """Whether the URL alone shows it."""
+        return is_private_host(origin_of(self.url)[1])
+
+    @property
     def intent(self) -> Intent:
         return Intent("read", f"GET {self.url}", self.access)
 
@@ -48,7 +53,7 @@ class Visit:
         if self._settings.autonomy == "ask" and not self.asks_for(self.url):
             unlisted_read(self.url, self._settings.read_base_urls)
 
-    async def directly(self, url: str) -> httpx2.AsyncClient:
+    def directly(self, url: str) -> httpx2.AsyncClient:
         listed = [endpoint(*origin_of(url)[1:])] if base_of(url, self._settings.read_base_urls) else []
         return guarded_client(["*", *self._private, *listed])
 
@@ -58,7 +63,7 @@ class Visit:
         url = self.url
         for _ in range(MAX_REDIRECTS + 1):
             try:
-                async with await connect(url) as client, client.stream("GET", url, headers=headers) as response:
+                async with connect(url) as client, client.stream("GET", url, headers=headers) as response:
                     if response.next_request is None:
                         yield response
                         return
@@ -87,10 +92,6 @@ class Visit:
         if self._is_unasked(error.grant):
             next = "If that is meant, ask for that URL itself, which asks the owner."
         return SutlerError("address_refused", message, next, grant=error.grant, url=url)
-
-
-def is_private_url(url: str) -> bool:
-    return is_private_host(origin_of(url)[1])
 
 
 def _plain(url: str) -> str:
