@@ -13,7 +13,7 @@ import httpx2
 from sutler.core.access import endpoint
 from sutler.core.context import Context
 from sutler.core.data import Json
-from sutler.core.source import Capability, Intent, SourceRecord, unavailable
+from sutler.core.source import Capability, Intent, builtin_record, unavailable
 from sutler.guard.guard import Guard
 from sutler.primitives.proxies import proxied
 from sutler.primitives.tunnel import tunnelled
@@ -25,7 +25,7 @@ from sutler.system.settings import Settings
 from sutler.system.vaults import REFERENCES
 
 GRANT = "relay"
-HTTP = SourceRecord(alias="http", kind="builtin", origin="builtin:http", sandbox="builtin", mount="off")
+HTTP = builtin_record("http")
 
 
 def has_relay(settings: Settings) -> bool:
