@@ -98,7 +98,7 @@ def add(sutler, host, row):
 
 
 def recorded_call(host, row, work):
-    """An empty answer, which one server gives now and then also without Sutler, is tried again, and the table says so."""
+    """One server now and then gives an empty answer, also without Sutler. That is tried again, and reported."""
     call = json.loads(row["offline_call"].replace("{WORK}", str(work)))
     for attempt in range(1, MAX_CALLS + 1):  # noqa: B007
         content = host.invoke(f"server.{call['name']}", call["arguments"])["content"]

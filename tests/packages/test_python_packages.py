@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import subprocess
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from sutler.core.errors import SutlerError
 from sutler.packages.environments import pinned_environment
 from sutler.packages.job import Job
 from tests.support.indexes import PYTHON_SERVER, tarred, wheel
+from tests.support.scratch import SUTLER, eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -190,3 +192,16 @@ async def test_a_requirement_cannot_be_an_option_a_path_or_a_url(agent, text):
     with pytest.raises(SutlerError) as refused:
         await pinned_environment(Job(agent.machine, "t", agent.context), [text])
     assert refused.value.code == "bad_requirement"
+
+
+def test_what_a_killed_install_left_is_never_used_and_is_cleared(sutler, index):
+    sutler.configure(autonomy="full")
+    index.python("tool")
+    index.open.clear()
+    with subprocess.Popen([*SUTLER, "add", "pypi:tool"], env=sutler.env, cwd=sutler.project) as adding:
+        eventually(lambda: any(path.startswith("/files/") for path in index.asked), 90)
+        adding.kill()
+    index.open.set()
+    assert not list(sutler.state.glob("packages/*"))
+    assert sutler.json("add", "pypi:tool")["status"] == "ok"
+    assert not list(sutler.state.glob("cache/installing/*"))

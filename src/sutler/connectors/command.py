@@ -95,8 +95,10 @@ class CommandConnector(Connector):
     def _holds_something(self, record: SourceRecord) -> bool:
         """Whether it has more than any new command gets without asking."""
         free = (NO_ACCESS, Access(network=("*",)), Access(read=(record.project,)))
-        asks = self._machine.settings.autonomy == "ask" or record.sandbox in ("none", "landlock")
-        return asks or record.access not in free or bool(record.flags or self._machine.secrets.names(record.identity))
+        if self._machine.settings.autonomy == "ask" or not is_confined(record) or record.access not in free:
+            return True
+        secrets = self._machine.secrets.names(record.identity)
+        return bool(record.flags or secrets or self._machine.processes.backend().gaps(record.access))
 
     def _check_showable(self, script: Path) -> None:
         """A script outside the granted folders is shown on its own, so it must not be a way to read other things."""

@@ -13,6 +13,7 @@ from sutler.core.access import Access
 from sutler.core.context import Context
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
+from sutler.packages.diagnosis import last_error, plain
 from sutler.packages.mirrors import installer_environment
 from sutler.packages.prefixes import Prefixes
 from sutler.system.launch import Confinement, Finished, Launch
@@ -29,6 +30,7 @@ UNREACHABLE = re.compile(
 )
 UNTRUSTED = re.compile(r"UnknownIssuer|invalid peer certificate|SELF_SIGNED|UNABLE_TO_(GET_ISSUER|VERIFY)")
 REFUSED = re.compile(r"\bE40[13]\b|ENEEDAUTH|40[13] (Unauthorized|Forbidden)")
+OTHER_SYSTEMS = re.compile(r"Wheels are available for `([\w.-]+)` .* platforms?: (.+)")
 TAMPERED = re.compile(r"EINTEGRITY|Hash mismatch")
 
 
@@ -113,9 +115,9 @@ class Job:
             finished = await self._run(doing, launch, BUILD_SECONDS)
         if finished.exit_code != 0:
             next = "It may need a compiler, a system library or `access.network`; otherwise choose another server."
-            raise InstallFailure(
-                f"{doing} failed.", self._said(finished.stdout + finished.stderr), next, "build_failed"
-            )
+            output = self._said(finished.stdout + finished.stderr)
+            cause = last_error(plain(output[-32_000:])) or f"exit code {finished.exit_code}"
+            raise InstallFailure(f"{doing} failed: {cause.rstrip('.')}.", output, next, "build_failed")
 
     async def _run(self, doing: str, launch: Launch, seconds: float) -> Finished:
         with self.step(doing):
@@ -139,6 +141,9 @@ def _installer_failure(doing: str, output: str) -> InstallFailure:
     for sign, cause, remedy in causes:
         if sign.search(output):
             return InstallFailure(f"{doing} failed: {cause}.", output, f"Ask the owner to {remedy}.", "unreachable")
+    if foreign := OTHER_SYSTEMS.search(output):
+        message = f"{doing} failed: it needs {foreign[1]}, which exists only for {foreign[2].replace('`', '')}."
+        return InstallFailure(message, output, "Choose another server.", "not_runnable")
     if TAMPERED.search(output):
         return InstallFailure(f"{doing} failed: a download does not match its hash.", output, code="bad_hash")
     found = re.search(r"cause: (.+)|(?:error|ERR!) (?:404 +|notarget )?(?!code\b)(\w.{15,})", output)

@@ -39,13 +39,14 @@ class Pypi:
         if is_exact(asked):
             release = await self._find(f">{asked}", "--resolution=lowest-direct") or await self._find(f"<{asked}")
         if not release:
-            message = f"The PyPI package {requirement(self._name, asked)} is not offered for this machine."
+            message = f"The PyPI package {requirement(self._name, asked)} is not offered by the package index."
             raise SutlerError("not_found", message, "Check the name and version, or search for another server.")
         note = f"Version {asked} is not offered by the package index, so {release.version} is installed instead."
         return Recipe().repaired("version", note, version=release.version)
 
     async def install(self, recipe: Recipe) -> Installed:
         wanted = [requirement(self._name, recipe.version, (*self._plan.extras, *recipe.extras)), *recipe.also]
+        wanted += self._plan.package.pins
         label = f"{self._name} {recipe.version}"
         environment = await pinned_environment(
             self._job, wanted, python=recipe.python, before=recipe.before, label=label, compiled=False

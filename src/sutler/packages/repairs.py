@@ -14,6 +14,7 @@ from sutler.packages.npm import scripted
 from sutler.packages.programs import GENERIC, likeliest_first, subject_words, worth_trying
 from sutler.packages.pypi import distribution, python_version, shipped_projects
 from sutler.packages.recipes import Installed, Plan, Recipe
+from sutler.packages.wheels import WITH_PKG_RESOURCES
 
 Repair = tuple[str, Recipe]  # what to remember as tried, and what to try
 
@@ -64,7 +65,7 @@ class Repairs:
         recipe, text = self._recipe, self._text
         if "No module named 'pkg_resources'" in text:
             note = "It uses pkg_resources without saying so, so setuptools was added."
-            yield "setuptools", recipe.repaired("also", note, also=(*recipe.also, "setuptools<81"))
+            yield "setuptools", recipe.repaired("also", note, also=(*recipe.also, WITH_PKG_RESOURCES))
         for extra in self._extras():
             extras = (*recipe.extras, extra)
             note = f"Its server needs optional dependencies, so it is installed with [{','.join(extras)}]."

@@ -22,6 +22,7 @@ from sutler.system.http import owner_client
 
 Tools = Callable[[Sequence[str]], Awaitable[tuple[Path, Path]]]  # requirements -> an environment and its interpreter
 
+WITH_PKG_RESOURCES = "setuptools<81"
 LEGACY = {"requires": ["setuptools>=40.8"], "build-backend": "setuptools.build_meta:__legacy__"}
 
 # Calls the hooks of PEP 517. A backend that wants more than was installed gets a second run.
@@ -47,6 +48,11 @@ async def build_wheel(job: Job, name: str, versions: str, python: Python, tools:
         raise InstallFailure(f"{name}{versions} has neither a wheel for this machine nor a source archive.")
     label = f"{name} {release.version}"
 
+    async def run(requirements: Sequence[str], order: str, work: Path) -> None:
+        environment, interpreter = await tools(requirements)
+        argv, env = [interpreter, "-I", "-c", FRONTEND, order], {"PATH": str(interpreter.parent)}
+        await job.confined(f"Building {label}", argv, work, code=[environment], env=env)
+
     async def make(prefix: Path) -> None:
         async with job.prefixes.scratch() as work:
             project, out = await _fetch(job, source, label, work), work / "out"
@@ -54,9 +60,14 @@ async def build_wheel(job: Job, name: str, versions: str, python: Python, tools:
             out.mkdir()
             requirements = list(map(str, system["requires"]))
             for first in (True, False):
-                environment, interpreter = await tools(requirements)
-                argv = [interpreter, "-I", "-c", FRONTEND, dumps([str(project), str(out), system, first])]
-                await job.confined(f"Building {label}", argv, work, code=[environment], env=_path(interpreter))
+                order = dumps([str(project), str(out), system, first])
+                try:
+                    await run(requirements, order, work)
+                except InstallFailure as failure:
+                    if "No module named 'pkg_resources'" not in failure.output:
+                        raise
+                    requirements.append(WITH_PKG_RESOURCES)
+                    await run(requirements, order, work)
                 if not _is_plain(out / "more.json", work):
                     break
                 requirements += map(str, decode(read_text(out / "more.json")))
@@ -90,10 +101,6 @@ def _trust(bundle: str) -> object:
     import ssl
 
     return ssl.create_default_context(cafile=bundle)
-
-
-def _path(interpreter: Path) -> dict[str, str]:
-    return {"PATH": str(interpreter.parent)}
 
 
 def _build_system(project: Path) -> Json:
