@@ -1,0 +1,279 @@
+"""The owner's triggers: making, listing and ending them, and reading their events."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import AsJson, note, say, table
+from sutler.cli.running import answer, require_terminal
+from sutler.cli.times import UNITS, moment_option
+from sutler.core.context import Context
+from sutler.core.data import Json, decode, dumps
+from sutler.core.errors import SutlerError, not_found
+from sutler.core.text import summary
+
+if TYPE_CHECKING:
+    from sutler.app import App
+    from sutler.events.triggers import Trigger
+
+Name = Annotated[str, typer.Argument(help="The trigger's name, or its id.")]
+
+
+def register(cli: typer.Typer) -> None:
+    group = typer.Typer(help="React to schedules, file changes, webhooks and Sutler's events.", rich_markup_mode=None)
+    group.callback(invoke_without_command=True)(_list_by_default)
+    group.command("list")(list_triggers)
+    for command in (add, remove, events, pause, resume, retry):
+        group.command()(command)
+    cli.add_typer(group, name="trigger")
+
+
+def _list_by_default(command: typer.Context, as_json: AsJson = False) -> None:
+    if command.invoked_subcommand is None:
+        list_triggers(as_json)
+
+
+def list_triggers(as_json: AsJson = False) -> None:
+    """List the triggers of every project."""
+
+    async def work(app: "App", context: Context) -> Json:
+        triggers = [
+            app.events.shown(trigger, standing)
+            | {"id": trigger.id, "project": trigger.project, "tenant": trigger.tenant}
+            for trigger, standing in app.events.roster.all()
+        ]
+        return {"status": "ok", "triggers": triggers, "problems": app.events.problems}
+
+    answer(work, as_json, _show_triggers)
+
+
+def add(
+    name: Annotated[str, typer.Argument(help="For a webhook, also its address: /hooks/NAME.")],
+    cron: Annotated[str | None, typer.Option(metavar="EXPR", help="A schedule, such as '0 9 * * mon-fri'.")] = None,
+    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="Of --cron; by default UTC.")] = None,
+    every: Annotated[str | None, typer.Option(metavar="SPAN", help="An interval, such as 15m.")] = None,
+    files: Annotated[str | None, typer.Option(metavar="PATH", help="Changes to this folder or file.")] = None,
+    pattern: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only such files.")] = None,
+    webhook: Annotated[str | None, typer.Option(metavar="SCHEME", help="standard, github or gitea.")] = None,
+    secret_from: Annotated[str | None, typer.Option(metavar="REF", help="env:NAME, file:PATH or cmd:….")] = None,
+    source: Annotated[str | None, typer.Option(metavar="NAME", help="`sutler`, or a plugin's source.")] = None,
+    options: Annotated[str | None, typer.Option(metavar="JSON", help="Further options of the source.")] = None,
+    filter: Annotated[str | None, typer.Option(metavar="JMESPATH", help="Only events for which it holds.")] = None,
+    cooldown: Annotated[str | None, typer.Option(metavar="SPAN", help="Drop events this soon after one.")] = None,
+    max_count: Annotated[int | None, typer.Option(help="End after this many events.")] = None,
+    max_chain: Annotated[int | None, typer.Option(help="Pause after this many actions that may feed it.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="When it ends: 2h, 7d or a date.")] = None,
+    invoke: Annotated[str | None, typer.Option(metavar="CAPABILITY", help="Call this for each event.")] = None,
+    arguments: Annotated[str | None, typer.Option(metavar="JSON", help="Its fixed arguments.")] = None,
+    from_event: Annotated[list[str] | None, typer.Option(metavar="NAME=JMESPATH", help="An argument.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a trigger for this project."""
+    import os
+
+    kinds = {"schedule": cron or every, "files": files, "webhook": webhook} | ({source: source} if source else {})
+    if len(chosen := [kind for kind, given in kinds.items() if given]) != 1:
+        raise typer.BadParameter("choose one of --cron, --every, --files, --webhook and --source")
+    if any("=" not in pair for pair in from_event or ()):
+        raise typer.BadParameter("give NAME=JMESPATH, such as ref=payload.ref", param_hint="--from-event")
+    named = {"cron": cron, "timezone": timezone, "every": _seconds(every, "--every"), "patterns": pattern}
+    named |= {"path": files and os.path.abspath(os.path.expanduser(files)), "scheme": webhook}
+    given = {
+        "name": name,
+        "source": chosen[0],
+        "options": _given(named) | (_object(options, "--options") or {}),
+        "filter": filter,
+        "cooldown": _seconds(cooldown, "--cooldown"),
+        "max_count": max_count,
+        "max_chain": max_chain,
+        "invoke": invoke,
+        "arguments": _object(arguments, "--arguments"),
+        "from_event": dict(pair.split("=", 1) for pair in from_event or ()),
+    }
+    end = moment_option(until, "--until")
+    require_terminal("trigger add")
+    answer(lambda app, context: _add(app, context, _given(given), end, secret_from), as_json, _show_added)
+
+
+def remove(name: Name, as_json: AsJson = False) -> None:
+    """End a trigger. Actions that have not begun are cancelled."""
+
+    async def work(app: "App", context: Context) -> Json:
+        app.events.remove(_find(app, context, name))
+        return {"status": "ok", "name": name}
+
+    answer(work, as_json, lambda _: say(f"Removed {name}."))
+
+
+def events(
+    name: Annotated[str | None, typer.Argument(help="Only this trigger's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=20_000)] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show the latest events of this project, with what became of their actions."""
+
+    async def work(app: "App", context: Context) -> Json:
+        from sutler.events.triggers import scope_of
+
+        trigger = _find(app, context, name) if name else None
+        scope = trigger.scope if trigger else scope_of(context)
+        return {"status": "ok", "events": app.events.inbox.latest(scope, trigger.name if trigger else "", limit)}
+
+    answer(work, as_json, _show_events)
+
+
+def pause(name: Name, as_json: AsJson = False) -> None:
+    """Hold a trigger's actions back. Its events are still stored."""
+
+    async def work(app: "App", context: Context) -> Json:
+        app.events.roster.set(_find(app, context, name), paused=1)
+        return {"status": "ok", "name": name}
+
+    answer(work, as_json, lambda _: say(f"Paused {name}."))
+
+
+def resume(name: Name, as_json: AsJson = False) -> None:
+    """Let a paused trigger act again, beginning with the actions that it held back."""
+    require_terminal("trigger resume")
+
+    async def work(app: "App", context: Context) -> Json:
+        app.events.actions.resume(_find(app, context, name))
+        return {"status": "ok", "name": name}
+
+    answer(work, as_json, lambda _: say(f"Resumed {name}."))
+
+
+def retry(
+    name: Name, number: Annotated[int, typer.Argument(min=1, max=1 << 53, help="The event's.")], as_json: AsJson = False
+) -> None:
+    """Run an event's action again, after it failed, was interrupted, or was not approved in time."""
+    require_terminal("trigger retry")
+
+    async def work(app: "App", context: Context) -> Json:
+        app.events.actions.retry(_find(app, context, name), number)
+        return {"status": "ok", "name": name, "number": number}
+
+    answer(work, as_json, lambda _: say(f"The action of event {number} is queued for a running Sutler."))
+
+
+async def _add(app: "App", context: Context, given: Json, until: float | None, reference: str | None) -> Json:
+    from sutler.events.triggers import Spec, bad_trigger, parse
+
+    if "secret" in given["options"]:
+        raise bad_trigger("A secret does not belong in --options: use --secret-from, or type it when asked.")
+    spec = parse(given, Spec)
+    if not spec.name:
+        raise bad_trigger("It needs a name.")
+    trigger = app.events.draft(spec, context, by_owner=True)
+    trigger = app.events.add(trigger, until, _secret(app, trigger, reference))
+    await app.events.started(trigger)
+    standing = app.events.roster.standing(trigger)
+    hook = {"path": f"/hooks/{trigger.name}", "listener": app.machine.settings.webhook_listener}
+    return {
+        "status": "ok",
+        **(app.events.shown(trigger, standing) if standing else {}),
+        **(hook if trigger.is_hook else {}),
+    }
+
+
+def _secret(app: "App", trigger: "Trigger", reference: str | None) -> str:
+    import contextlib
+    from getpass import getpass
+
+    from sutler.cli.typed import interruptible
+    from sutler.events.signatures import key_of
+    from sutler.system.vaults import REFERENCES
+
+    if reference is not None and not reference.startswith(REFERENCES):
+        message = "--secret-from takes a reference, such as env:NAME or file:PATH, never the secret itself."
+        raise SutlerError("bad_secret", message, "Leave it out to type the secret.")
+    secret = reference or ""
+    if trigger.is_hook:
+        if not secret:
+            with interruptible(), contextlib.suppress(EOFError):
+                secret = getpass("The webhook's secret, as the sender has it (hidden): ").strip()
+        key_of(trigger.spec.options["scheme"], app.machine.secrets.resolve(secret))
+    return secret
+
+
+def _find(app: "App", context: Context, name: str) -> "Trigger":
+    """This project's, else the only one of that name."""
+    triggers = [trigger for trigger, _ in app.events.roster.all()]
+    named = [trigger for trigger in triggers if name in (trigger.name, trigger.id)]
+    named = [trigger for trigger in named if trigger.is_for(context)] or named
+    if not named:
+        raise not_found("trigger", name, [trigger.name for trigger in triggers], "`sutler trigger list` shows them.")
+    if len(named) > 1:
+        ids = ", ".join(f"{trigger.id} ({trigger.tenant or trigger.project or 'no project'})" for trigger in named)
+        raise SutlerError("ambiguous", f"Several triggers are named {name}.", f"Give the id of one: {ids}.")
+    return named[0]
+
+
+def _seconds(text: str | None, option: str) -> float | None:
+    import re
+
+    if text is None:
+        return None
+    if not (span := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]?)", text.strip().lower())):
+        raise typer.BadParameter(f"{text!r} is not a span such as 90s, 15m or 2h", param_hint=option)
+    return float(span[1]) * UNITS[span[2] or "s"]
+
+
+def _object(text: str | None, option: str) -> Json | None:
+    try:
+        value = None if text is None else decode(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON: {error}", param_hint=option) from None
+    if not isinstance(value, dict | None):
+        raise typer.BadParameter("it must be a JSON object", param_hint=option)
+    return value
+
+
+def _given(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _show_added(trigger: Json) -> None:
+    say(f"Added {trigger['name']}: {trigger['state']}.")
+    if problem := trigger.get("problem"):
+        note(problem)
+    if listener := trigger.get("listener"):
+        address = listener if ":" in listener else f"127.0.0.1:{listener}"
+        say(f"Have the sender POST JSON to http://{address}{trigger['path']}")
+    elif "path" in trigger:
+        say(f"It takes JSON at {trigger['path']} of `sutler serve --http`, or of `webhook_listener` once that is set.")
+    if trigger["state"] == "not running":
+        say("Triggers fire only while a Sutler serves: under a host, or as `sutler serve --http`.")
+
+
+def _show_triggers(listed: Json) -> None:
+    rows = [
+        (
+            *(one["name"], f"{one['source']} {dumps(one['options'])}", one.get("invoke"), one["state"], one["count"]),
+            *(one.get("open_actions"), one["tenant"] or one["by"], one["project"]),
+        )
+        for one in listed["triggers"]
+    ]
+    if rows:
+        table(("Name", "On", "Invokes", "State", "Events", "Queued", "By", "Project"), rows)
+    else:
+        say("There are no triggers. `sutler trigger add --help` shows how to make one.")
+    for problem in (
+        *(f"{one['name']}: {one['problem']}" for one in listed["triggers"] if "problem" in one),
+        *listed["problems"],
+    ):
+        note(problem)
+
+
+def _show_events(listed: Json) -> None:
+    rows = [
+        (
+            *(one["number"], one["timestamp"], one["trigger"], one["type"], one.get("action", {}).get("status")),
+            summary(dumps(one["payload"]), 120),
+        )
+        for one in listed["events"]
+    ]
+    if rows:
+        table(("Number", "Time", "Trigger", "Type", "Action", "Payload"), rows)
+    else:
+        say("There are no events.")

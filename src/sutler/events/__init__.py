@@ -1,0 +1,1 @@
+"""Triggers, their durable inbox, and the calls that they make."""

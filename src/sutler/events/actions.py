@@ -1,0 +1,190 @@
+"""An action runs at most once: it is marked as running, durably, before its call is made.
+
+Only the process that holds a trigger's lock works on its actions, one at a time and in order. So one that is found
+running by a new holder has lost its process: it is marked `interrupted`, and only the owner can have it run again.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sutler.core.context import Caller
+from sutler.core.data import Json, decode, dumps, encode
+from sutler.core.errors import NeedsApproval, SutlerError
+from sutler.core.events import Event
+from sutler.core.results import value_of
+from sutler.events import expressions
+from sutler.events.inbox import Inbox
+from sutler.events.roster import Roster
+from sutler.events.tenants import stands
+from sutler.events.triggers import Trigger, full_name
+from sutler.system.machine import Machine
+
+if TYPE_CHECKING:
+    from sutler.guard.requests import Request
+
+MAX_RESULT_CHARS = 4000
+ECHO_SECONDS = 10  # an event this soon after an action lengthens that action's chain
+LONGEST_SECONDS = 3600  # for the same purpose, how long an action is taken to run if its end is never recorded
+INTERRUPTED = {"status": "interrupted", "message": "Sutler stopped while it ran. It may have had its effect."}
+
+
+class Actions:
+    """In the `open` column an action is queued, running or waiting (for an approval); NULL once it is over."""
+
+    def __init__(
+        self, machine: Machine, caller: Caller, roster: Roster, inbox: Inbox, told: Callable[[], None]
+    ) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._caller = caller
+        self._roster = roster
+        self._inbox = inbox
+        self._told = told
+
+    def backlog(self) -> dict[str, int]:
+        """How many open actions each trigger has, by its id."""
+        return dict(self._store.rows("SELECT trigger, count(*) FROM events WHERE open IS NOT NULL GROUP BY trigger"))
+
+    def take_over(self, trigger: Trigger) -> None:
+        for (number,) in self._store.rows(f"SELECT number {_OPEN} AND open = 'running'", trigger.id):
+            self._settle(trigger, number, INTERRUPTED)
+
+    async def work_off(self, trigger: Trigger) -> None:
+        """Until none is left, or the next one must wait."""
+        self.take_over(trigger)
+        while claimed := self._claim(trigger):
+            number, event = claimed
+            try:
+                outcome, waits = await self._call(trigger, event)
+            except asyncio.CancelledError:
+                self._settle(trigger, number, INTERRUPTED)
+                raise
+            self._settle(trigger, number, outcome, waits=waits)
+            await asyncio.sleep(0)
+
+    def cancel(self, trigger: Trigger) -> None:
+        """Those that have not begun. One that is running counts as interrupted, unless its end is recorded later."""
+        for number, state in self._store.rows(f"SELECT number, open {_OPEN}", trigger.id):
+            self._mark(trigger, number, None, INTERRUPTED if state == "running" else {"status": "cancelled"})
+
+    def retry(self, trigger: Trigger, number: int) -> None:
+        with self._store.transaction():
+            action = self._store.value(
+                "SELECT action FROM events WHERE scope = ? AND number = ? AND trigger = ? AND open IS NULL",
+                *(trigger.scope, number, trigger.id),
+            )
+            if not action or decode(action)["status"] == "ok":
+                message = f"{trigger.name} has no event {number} whose action has ended without success."
+                raise SutlerError("not_found", message, f"`sutler trigger events {trigger.name}` shows its events.")
+            self._mark(trigger, number, "queued", {"status": "queued"})
+
+    def resume(self, trigger: Trigger) -> None:
+        with self._store.transaction():
+            self._roster.set(trigger, paused=0, problem="")
+            self._store.rows("UPDATE triggers SET chain = 0 WHERE scope = ?", trigger.scope)
+            self._store.rows("UPDATE events SET chain = 0 WHERE trigger = ? AND open IS NOT NULL", trigger.id)
+
+    def _claim(self, trigger: Trigger) -> tuple[int, Json] | None:
+        while rows := self._store.rows(
+            f"SELECT number, open, action, chain {_OPEN} ORDER BY number LIMIT 1", trigger.id
+        ):
+            number, state, action, chain = rows[0]
+            if state == "waiting":
+                request = self._request(decode(action)["reference"])
+                answer = request.state if request else "expired"
+                if answer == "pending":
+                    return None  # later actions wait too, so a trigger has one request at most
+                if answer in ("denied", "expired"):
+                    self._settle(trigger, number, {"status": answer, "reference": decode(action)["reference"]})
+                    continue
+            return self._begin(trigger, number, state, chain)
+        return None
+
+    def _begin(self, trigger: Trigger, number: int, state: str, chain: int) -> tuple[int, Json] | None:
+        with self._store.transaction():
+            standing = self._roster.standing(trigger)
+            query = "SELECT event FROM events WHERE scope = ? AND number = ? AND open = ? AND open != 'running'"
+            if not standing or standing.paused or not (event := self._store.value(query, trigger.scope, number, state)):
+                return None
+            if not stands(self._machine, trigger):
+                return None
+            if chain >= trigger.spec.max_chain:
+                self._pause(trigger, chain)
+                return None
+            self._mark(trigger, number, "running", {"status": "running"})
+            self._roster.set(trigger, chain=chain + 1, chain_until=self._machine.clock() + LONGEST_SECONDS)
+        return number, decode(event)
+
+    async def _call(self, trigger: Trigger, event: Json) -> tuple[Json, bool]:
+        """The outcome, and whether the action waits for an approval."""
+        spec = trigger.spec
+        try:
+            taken = {name: expressions.value(expression, event) for name, expression in spec.from_event.items()}
+            arguments = spec.arguments | {name: value for name, value in taken.items() if value is not None}
+            result = await self._caller.call(spec.invoke, arguments, trigger.context())
+        except NeedsApproval as error:
+            waits = self._stopped_at_the_door(trigger, error.reference)
+            then = (
+                "The action then runs by itself."
+                if waits
+                else "Part of the action may have run, so it is not repeated."
+            )
+            next = f"Ask the owner to run `sutler approve {error.reference}`. {then}"
+            return error.answer() | {"next": next}, waits
+        except SutlerError as error:
+            status = "denied" if error.code == "denied" else "error"
+            return {"status": status, "code": error.code, "message": error.message[:MAX_RESULT_CHARS]}, False
+        except Exception as error:  # a fault in one capability costs only this action
+            return {"status": "error", "code": "internal", "message": repr(error)[:MAX_RESULT_CHARS]}, False
+        value = value_of(result)
+        text = value if isinstance(value, str) else dumps(value)
+        kept = {"result": text[:MAX_RESULT_CHARS], "cut": True} if len(text) > MAX_RESULT_CHARS else {"result": value}
+        return ({"status": "error", "code": "tool_error"} if result.get("isError") else {"status": "ok"}) | kept, False
+
+    def _stopped_at_the_door(self, trigger: Trigger, reference: str) -> bool:
+        """Whether the request is for the action's own call, not for one that it made after it had begun."""
+        if not (request := self._request(reference)):
+            return False
+        name, action = full_name(trigger.spec.invoke), request.action
+        return action.name == name if action.kind == "call" else action.alias == name.partition(".")[0]
+
+    def _request(self, reference: str) -> "Request | None":
+        from sutler.guard.requests import Requests
+
+        try:
+            return Requests(self._machine).get(reference)
+        except SutlerError as error:
+            if error.code == "not_found":
+                return None
+            raise
+
+    def _settle(self, trigger: Trigger, number: int, outcome: Json, *, waits: bool = False) -> None:
+        outcome = self._machine.secrets.redact(outcome)
+        kind = "action.needs_approval" if waits else "action.finished"
+        with self._store.transaction():
+            removed = self._roster.standing(trigger) is None
+            self._mark(trigger, number, "waiting" if waits and not removed else None, outcome)
+            self._roster.set(trigger, chain_until=self._machine.clock() + ECHO_SECONDS)
+        self._announce(trigger, kind, {"event": number, "capability": trigger.spec.invoke} | outcome)
+
+    def _pause(self, trigger: Trigger, chain: int) -> None:
+        problem = (
+            f"Paused: {chain} actions in a row were each followed at once by an event, so it may be feeding itself. "
+            f"The owner can go on with `sutler trigger resume {trigger.name}`."
+        )
+        self._roster.set(trigger, paused=1, problem=problem)
+        self._announce(trigger, "action.paused", {"message": problem})
+
+    def _announce(self, trigger: Trigger, kind: str, payload: Json) -> None:
+        with contextlib.suppress(SutlerError):  # in a full inbox, the outcome still stands on the event itself
+            self._inbox.announce(trigger, Event(type=kind, payload=payload))
+        self._told()
+
+    def _mark(self, trigger: Trigger, number: int, state: str | None, action: Json) -> None:
+        row = state, encode(action), trigger.scope, number
+        self._store.rows("UPDATE events SET open = ?, action = ? WHERE scope = ? AND number = ?", *row)
+
+
+_OPEN = "FROM events WHERE trigger = ? AND open IS NOT NULL"

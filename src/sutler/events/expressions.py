@@ -1,0 +1,61 @@
+"""JMESPath over an event. It selects data: nothing from an event is ever spliced into text or run."""
+
+from functools import lru_cache
+from typing import Any
+
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.core.text import summary
+
+MAX_CHARS = 2000
+MAX_COPIES = 1000  # `[@, @] | [@, @] | …` doubles its input at each step
+
+
+def check(expression: str, what: str) -> None:
+    from jmespath.exceptions import JMESPathError
+
+    try:
+        if len(expression) > MAX_CHARS:
+            raise ValueError(f"it is longer than {MAX_CHARS} characters")
+        if _copies(_compiled(expression).parsed) > MAX_COPIES:
+            raise ValueError("it makes too many copies of the event")
+    except (JMESPathError, ValueError, RecursionError) as error:
+        next = "Give a JMESPath expression over the event, such as `payload.ref == 'main'`."
+        raise SutlerError("bad_trigger", f"{what} cannot be used: {summary(str(error), 300)}", next) from None
+
+
+def value(expression: str, event: Json) -> Any:
+    """Raises SutlerError when this event does not suit the expression."""
+    try:
+        return _compiled(expression).search(event)
+    except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+        message = f"{summary(expression)} failed on an event: {summary(str(error), 300)}"
+        raise SutlerError("bad_expression", message, "Make it allow for fields that are absent.") from None
+
+
+def holds(expression: str, event: Json) -> bool:
+    """By JMESPath's rule, in which 0 is true."""
+    found = value(expression, event)
+    return not (found is None or found is False or found in ("", [], {}))
+
+
+@lru_cache(maxsize=256)
+def _compiled(expression: str) -> Any:
+    import jmespath
+
+    return jmespath.compile(expression)
+
+
+def _copies(node: Json) -> int:
+    """At most how many times the input can appear in the result. Also refuses unknown functions."""
+    import math
+
+    from jmespath.functions import Functions
+
+    kind = node["type"]
+    if kind == "function_expression" and not hasattr(Functions, f"_func_{node['value']}"):
+        raise ValueError(f"there is no function {node['value']}()")
+    inner = [_copies(child) for child in node["children"] if isinstance(child, dict)]
+    if kind in ("multi_select_list", "multi_select_dict", "function_expression"):
+        return max(1, sum(inner))
+    return max(inner) if kind in ("or_expression", "and_expression", "comparator") else math.prod(inner)

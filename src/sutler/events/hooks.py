@@ -1,0 +1,47 @@
+"""The answer to a webhook delivery. 202 means that the event is in the inbox."""
+
+from collections.abc import Mapping, Sequence
+
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.events.adapters.webhook import Delivery
+from sutler.events.intake import Intake
+from sutler.events.triggers import Trigger
+from sutler.system.machine import Machine
+from sutler.system.tasks import warn
+
+MAX_BODY = 1 << 20
+PREFIX = "/hooks/"
+STATUS = {"bad_body": 400, "too_deep": 400, "bad_signature": 401, "stale": 401, "too_large": 413}
+TOO_LARGE = SutlerError("too_large", f"The body is larger than {MAX_BODY >> 20} MiB.", "Send less.")
+UNKNOWN = SutlerError("not_found", "There is no such webhook.", "Check its address with `sutler trigger list`.")
+REPLAY = SutlerError("replay", "This delivery has been received before.", "Do not send it again.")
+UNAVAILABLE = SutlerError("unavailable", "The delivery cannot be taken now.", "Send it again later.")
+
+
+async def deliver(
+    machine: Machine, intake: Intake, triggers: Sequence[Trigger], path: str, headers: Mapping[str, str], body: bytes
+) -> tuple[int, Json]:
+    name = path.partition("?")[0].removeprefix(PREFIX).rstrip("/")
+    if len(body) > MAX_BODY:
+        return 413, TOO_LARGE.answer()
+    hook = next((trigger for trigger in triggers if trigger.is_hook and trigger.name == name), None)
+    if hook is None:
+        return 404, UNKNOWN.answer()
+    try:
+        adapter = await intake.opened(hook)
+        event = adapter.handle(Delivery({key.lower(): value for key, value in headers.items()}, body))
+        assert event
+        with machine.store.transaction():
+            verdict = intake.offer(hook, event)
+            for other in triggers if verdict not in ("repeated", "ended") else ():
+                if (other.spec.source, other.spec.options.get("hook"), other.scope) == ("webhook", name, hook.scope):
+                    intake.take(other, intake.adapter(other), event)
+    except SutlerError as error:
+        if error.code in STATUS:
+            return STATUS[error.code], error.answer()
+        warn(machine.secrets.redact(f"Webhook {hook.name}: {error.message}"))  # not for a sender who is unknown
+        return 503, UNAVAILABLE.answer()
+    if verdict == "repeated":
+        return 409, REPLAY.answer()
+    return 202 if verdict == "accepted" else 200, {"status": "ok", "event": verdict}

@@ -1,0 +1,206 @@
+"""The durable inbox. An event is stored once or refused, in one transaction with its trigger's counts."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from sutler.core.context import Context
+from sutler.core.data import Json, check_nesting, decode, digest, dumps, encode
+from sutler.core.errors import SutlerError
+from sutler.core.events import Event
+from sutler.events import expressions
+from sutler.events.roster import Roster
+from sutler.events.triggers import Trigger, scope_of, within
+from sutler.system.machine import Machine
+
+MAX_EVENTS = 10_000  # of one inbox; the oldest make way
+MAX_INBOX_BYTES = 64 << 20
+MAX_EVENT_BYTES = 2 << 20
+MAX_OPEN_ACTIONS = 2000  # of one trigger
+KEPT_SECONDS = 7 * 86400
+REMEMBERED = 100_000  # events of one trigger whose repetition is recognised
+
+Verdict = Literal["accepted", "repeated", "filtered", "cooling", "ended"]
+
+
+class Page(msgspec.Struct, frozen=True):
+    events: list[Json]
+    cursor: int
+    more: bool
+
+
+class Inbox:
+    def __init__(self, machine: Machine, roster: Roster) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._roster = roster
+
+    def offer(self, trigger: Trigger, event: Event) -> Verdict:
+        """Raises SutlerError when there is no room for it, and has then changed nothing."""
+        now, spec = self._machine.clock(), trigger.spec
+        shown = self._shown(trigger, event, now)
+        keys = [digest([role, text])[:32] for role, text in enumerate((event.id, event.fingerprint)) if text]
+        wanted = self._passes(trigger, shown)
+        with self._whole():
+            standing = self._roster.standing(trigger)
+            if any(self._store.value(_SEEN, trigger.id, key) for key in keys):
+                return "repeated"
+            if standing is None or not standing.takes_events(now):
+                return "ended"
+            self._roster.set(trigger, since=max(standing.since, event.timestamp or now))
+            self._remember(trigger, keys)
+            if not wanted:
+                return "filtered"
+            if standing.fired is not None and 0 <= now - standing.fired < spec.cooldown:
+                return "cooling"
+            if spec.invoke and self._store.value(_OPEN, trigger.id) >= MAX_OPEN_ACTIONS:
+                raise _full(f"{MAX_OPEN_ACTIONS} actions of {trigger.name} are waiting already.")
+            self._append(trigger, shown, acts=bool(spec.invoke))
+            last = standing.count + 1 >= (spec.max_count or float("inf"))
+            self._roster.set(trigger, count=standing.count + 1, fired=now, ended=now if last else None)
+        return "accepted"
+
+    def announce(self, trigger: Trigger, event: Event) -> None:
+        """Store what became of an action. It passes no filter and fires nothing."""
+        with self._whole():
+            self._append(trigger, self._shown(trigger, event, self._machine.clock()) | {"source": "action"}, acts=False)
+
+    def bounds(self, scope: str) -> tuple[int, int]:
+        """The numbers of the latest event that was dropped, and of the latest of all."""
+        rows = self._store.rows("SELECT dropped, last FROM inboxes WHERE scope = ?", scope)
+        return rows[0] if rows else (0, 0)
+
+    def read(self, context: Context, after: int, *, seen_through: int = 0, name: str = "", limit: int = 20) -> Page:
+        """Marks what it returns as delivered. Up to `seen_through`, events that are so marked are passed over."""
+        scope, events, numbers, more = scope_of(context), [], [], False
+        room, cursor = self._machine.settings.max_result_chars * 0.8 or MAX_INBOX_BYTES, self.bounds(scope)[1]
+        for number, sources, size in self._store.rows(
+            """SELECT number, sources, size FROM events WHERE scope = ? AND number > ? AND number <= ?
+            AND (number > ? OR NOT delivered) AND ? IN ('', name) ORDER BY number""",
+            *(scope, after, cursor, seen_through, name),
+        ):
+            if not within(None if sources is None else frozenset(decode(sources)), context):
+                continue
+            if numbers and (len(numbers) == limit or size > room):
+                cursor, more = number - 1, True
+                break
+            found = self._select("scope = ? AND number = ?", scope, number)
+            events += found
+            numbers.append(number)
+            room -= len(dumps(found))
+        if numbers:
+            marks = ", ".join("?" * len(numbers))
+            self._store.rows(
+                f"UPDATE events SET delivered = 1 WHERE scope = ? AND number IN ({marks})", scope, *numbers
+            )
+        return Page(events, cursor, more)
+
+    def latest(self, scope: str, name: str, limit: int) -> list[Json]:
+        """For the owner: the oldest first, and none is marked as delivered."""
+        condition = "scope = ? AND ? IN ('', name) ORDER BY number DESC LIMIT ?"
+        return self._select(condition, scope, name, limit)[::-1]
+
+    def expire(self) -> None:
+        old = self._store.rows(
+            "SELECT scope, number, size FROM events WHERE stored < ? AND open IS NOT 'running'",
+            self._machine.clock() - KEPT_SECONDS,
+        )
+        if old:
+            with self._store.transaction():
+                for row in old:
+                    self._drop(*row)
+
+    @contextlib.contextmanager
+    def _whole(self) -> Iterator[None]:
+        """A refusal leaves nothing behind, even inside a caller's transaction that goes on."""
+        with self._store.transaction() as db:
+            db.execute("SAVEPOINT event")
+            try:
+                yield
+            except SutlerError:
+                if db.in_transaction:
+                    db.execute("ROLLBACK TO event")
+                raise
+
+    def _select(self, condition: str, *parameters: object) -> list[Json]:
+        rows = self._store.rows(f"SELECT number, name, action, event FROM events WHERE {condition}", *parameters)
+        return [
+            {"number": number, "trigger": name} | decode(event) | ({"action": decode(action)} if action else {})
+            for number, name, action, event in rows
+        ]
+
+    def _shown(self, trigger: Trigger, event: Event, now: float) -> Json:
+        check_nesting(event.payload, "An event")
+        time = datetime.fromtimestamp(event.timestamp or now, UTC).isoformat(timespec="milliseconds")
+        data = encode(
+            {
+                "id": event.id[:200] or os.urandom(8).hex(),
+                "type": event.type,
+                "source": trigger.spec.source,
+                "project": trigger.project,
+                "timestamp": time.replace("+00:00", "Z"),
+                "payload": event.payload,
+            }
+        )
+        if len(data) > MAX_EVENT_BYTES:
+            raise SutlerError("too_large", f"An event is larger than {MAX_EVENT_BYTES >> 20} MiB.", "Send less.")
+        shown: Json = self._machine.secrets.redact(decode(data))  # before a filter could take a secret apart
+        return shown
+
+    def _passes(self, trigger: Trigger, shown: Json) -> bool:
+        try:
+            return not trigger.spec.filter or expressions.holds(trigger.spec.filter, shown)
+        except SutlerError as error:
+            self._roster.complain(trigger, f"The filter {error.message}")
+            return False
+
+    def _remember(self, trigger: Trigger, keys: list[str]) -> None:
+        if keys:
+            count = (self._store.value("SELECT max(count) FROM events_seen WHERE trigger = ?", trigger.id) or 0) + 1
+            for key in keys:
+                self._store.rows("INSERT INTO events_seen VALUES (?, ?, ?)", trigger.id, key, count)
+            self._store.rows("DELETE FROM events_seen WHERE trigger = ? AND count <= ?", trigger.id, count - REMEMBERED)
+
+    def _append(self, trigger: Trigger, shown: Json, *, acts: bool) -> None:
+        scope, now, data = trigger.scope, self._machine.clock(), encode(shown)
+        self._store.rows("INSERT OR IGNORE INTO inboxes (scope) VALUES (?)", scope)
+        self._store.rows(
+            "UPDATE inboxes SET last = last + 1, count = count + 1, bytes = bytes + ? WHERE scope = ?", len(data), scope
+        )
+        while self._store.value(_OVERFULL, MAX_EVENTS, MAX_INBOX_BYTES, scope):
+            if not (oldest := self._store.rows(_OLDEST_CLOSED, scope)):
+                raise _full("The inbox is full of events whose actions are waiting.")
+            self._drop(*oldest[0])
+        # An event that comes on the heels of an action may have been caused by it. Time is caused by nothing.
+        chain = 0 if trigger.spec.source == "schedule" else self._store.value(_CHAIN, scope, now) or 0
+        self._store.rows(
+            """INSERT INTO events (scope, number, trigger, name, sources, stored, size, chain, open, action, event)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            *(scope, self.bounds(scope)[1], trigger.id, trigger.name),
+            None if trigger.sources is None else dumps(sorted(trigger.sources)),
+            *(now, len(data), chain),
+            *(("queued", encode({"status": "queued"})) if acts else (None, None)),
+            data,
+        )
+
+    def _drop(self, scope: str, number: int, size: int) -> None:
+        if self._store.db.execute("DELETE FROM events WHERE scope = ? AND number = ?", (scope, number)).rowcount:
+            self._store.rows(
+                "UPDATE inboxes SET count = count - 1, bytes = bytes - ?, dropped = max(dropped, ?) WHERE scope = ?",
+                *(size, number, scope),
+            )
+
+
+_SEEN = "SELECT 1 FROM events_seen WHERE trigger = ? AND key = ?"
+_OPEN = "SELECT count(*) FROM events WHERE trigger = ? AND open IS NOT NULL"
+_OVERFULL = "SELECT count > ? OR bytes > ? FROM inboxes WHERE scope = ?"
+_OLDEST_CLOSED = "SELECT scope, number, size FROM events WHERE scope = ? AND open IS NULL ORDER BY number LIMIT 1"
+_CHAIN = "SELECT max(chain) FROM triggers WHERE scope = ? AND chain_until > ?"
+
+
+def _full(message: str) -> SutlerError:
+    return SutlerError("inbox_full", message, "The owner can see why with `sutler trigger list`. Send it again later.")

@@ -1,0 +1,95 @@
+"""From a trigger to its adapter, and from a raw happening to the inbox. No adapter has another way in."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sutler.core.errors import SutlerError, not_found
+from sutler.core.events import AdapterFactory, Event, Subscription, TriggerAdapter
+from sutler.events.inbox import Inbox, Verdict
+from sutler.events.roster import Roster
+from sutler.events.triggers import Trigger, bad_trigger
+from sutler.system.machine import Machine
+
+SECRET = "secret"  # the option that may be a reference, or be kept in the vault, and that is never shown
+
+
+def make_adapter(
+    factories: Mapping[str, AdapterFactory], trigger: Trigger, clock: Callable[[], float], **fields: Any
+) -> TriggerAdapter:
+    """Has no effect, so it also checks the trigger's source and options."""
+    source = trigger.spec.source
+    if source not in factories:
+        raise not_found("trigger source", source, factories, f"There are {', '.join(factories)}.")
+    subscription = Subscription(
+        options=dict(trigger.spec.options),
+        project=Path(trigger.project) if trigger.project else None,
+        by_owner=trigger.by != "agent",
+        since=clock(),
+        clock=clock,
+    )
+    try:
+        return factories[source](msgspec.structs.replace(subscription, **fields))
+    except SutlerError:
+        raise
+    except (ValueError, msgspec.ValidationError) as error:
+        raise bad_trigger(f"The options of {source} are wrong: {error}.") from error
+    except Exception as error:
+        raise bad_trigger(f"The adapter of {source} could not be made: {explained(error)}") from error
+
+
+def explained(error: BaseException) -> str:
+    return error.message if isinstance(error, SutlerError) else f"{type(error).__name__}: {error}"
+
+
+class Intake:
+    def __init__(
+        self,
+        machine: Machine,
+        factories: Mapping[str, AdapterFactory],
+        roster: Roster,
+        inbox: Inbox,
+        told: Callable[[], None],
+    ) -> None:
+        self.redact: Callable[[str], str] = machine.secrets.redact
+        self._machine = machine
+        self._factories = factories
+        self._roster = roster
+        self._inbox = inbox
+        self._told = told
+
+    def adapter(self, trigger: Trigger, **fields: Any) -> TriggerAdapter:
+        return make_adapter(self._factories, trigger, self._machine.clock, **fields)
+
+    async def opened(self, trigger: Trigger, **fields: Any) -> TriggerAdapter:
+        """With its secret. An agent's options are never taken for a reference, which could name a command."""
+        secrets, options = self._machine.secrets, dict(trigger.spec.options)
+        if trigger.by != "agent" and isinstance(given := options.get(SECRET), str):
+            slow = given.startswith("cmd:")
+            options[SECRET] = await asyncio.to_thread(secrets.resolve, given) if slow else secrets.resolve(given)
+        elif trigger.by == "owner":
+            await secrets.fetch(trigger.secret_identity)
+            if kept := secrets.get(trigger.secret_identity, SECRET):
+                options[SECRET] = kept
+        standing = self._roster.standing(trigger)
+        return self.adapter(trigger, options=options, **({"since": standing.since} if standing else {}), **fields)
+
+    def offer(self, trigger: Trigger, event: Event) -> Verdict:
+        verdict = self._inbox.offer(trigger, event)
+        if verdict == "accepted":
+            self._told()
+        return verdict
+
+    def take(self, trigger: Trigger, adapter: TriggerAdapter, raw: Any) -> None:
+        """For a happening whose sender cannot be told of a failure: it shows as the trigger's problem."""
+        try:
+            if (event := adapter.handle(raw)) is None:
+                return
+            if not (isinstance(event, Event) and isinstance(event.type, str) and isinstance(event.payload, dict)):
+                raise TypeError("`handle` must return None, or an Event whose payload is a dict")
+            self.offer(trigger, event)
+        except Exception as error:
+            self._roster.complain(trigger, f"An event was lost: {explained(error)}")

@@ -1,0 +1,105 @@
+"""One trigger, in the process that holds its lock. Whatever its adapter does wrong costs only this trigger."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from sutler.core.errors import SutlerError
+from sutler.core.events import TriggerAdapter
+from sutler.events.actions import Actions
+from sutler.events.intake import Intake, explained
+from sutler.events.roster import Roster
+from sutler.events.triggers import Trigger
+from sutler.system.tasks import Tasks, warn
+
+START_SECONDS = 30
+STOP_SECONDS = 5
+FIRST_RETRY_SECONDS = 1.0
+LAST_RETRY_SECONDS = 60.0
+MAX_UNREAD = 10_000  # happenings that an adapter has emitted, and that are not stored yet
+FAILED = "Its adapter failed"
+
+
+class Runner:
+    def __init__(self, trigger: Trigger, roster: Roster, intake: Intake, actions: Actions, tasks: Tasks) -> None:
+        self.trigger = trigger
+        self._roster = roster
+        self._intake = intake
+        self._actions = actions
+        self._tasks = tasks
+        self._listening: asyncio.Task[None] | None = None
+        self._acting: asyncio.Task[None] | None = None
+
+    @property
+    def idle(self) -> bool:
+        return all(task is None or task.done() for task in (self._listening, self._acting))
+
+    def keep(self, *, listening: bool, acting: bool) -> None:
+        """Start or stop what is needed. An action that has begun is left to end."""
+        if listening and (self._listening is None or self._listening.done()):
+            self._listening = self._tasks.start(self._listen())
+        elif not listening and self._listening and not self._listening.cancelling():
+            self._listening.cancel()
+        if acting and (self._acting is None or self._acting.done()):
+            self._acting = self._tasks.start(self._actions.work_off(self.trigger))
+
+    async def _listen(self) -> None:
+        pause, trouble = FIRST_RETRY_SECONDS, ""
+        while True:
+            began = time.monotonic()
+            try:
+                await self._one_life()
+            except (Exception, SystemExit) as error:
+                problem = self._intake.redact(f"{FAILED}, and will be started again: {explained(error)}")
+                self._roster.complain(self.trigger, problem)
+                if trouble != (trouble := problem):
+                    warn(f"Trigger {self.trigger.name}: {problem}")
+            if time.monotonic() - began > LAST_RETRY_SECONDS:
+                pause = FIRST_RETRY_SECONDS
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, LAST_RETRY_SECONDS)
+
+    async def _one_life(self) -> None:
+        """Ends only by an exception."""
+        unread: asyncio.Queue[Callable[[TriggerAdapter], None]] = asyncio.Queue()
+
+        def emit(raw: Any) -> None:
+            if unread.qsize() < MAX_UNREAD:
+                unread.put_nowait(lambda adapter: self._intake.take(self.trigger, adapter, raw))
+            elif unread.qsize() == MAX_UNREAD:
+                unread.put_nowait(lambda _: self._roster.complain(self.trigger, "Events came too fast; some are lost."))
+
+        def fail(error: Exception) -> None:
+            def rethrow(_: TriggerAdapter) -> None:
+                raise error
+
+            unread.put_nowait(rethrow)
+
+        adapter = await self._intake.opened(self.trigger, emit=emit, fail=fail)
+        try:
+            await _within(START_SECONDS, adapter.start, "start")
+            standing = self._roster.standing(self.trigger)
+            recovered = {"problem": ""} if standing and standing.problem.startswith(FAILED) else {}
+            self._roster.set(self.trigger, live=1, **recovered)
+            while True:
+                (await unread.get())(adapter)
+                await asyncio.sleep(0)  # a burst must not keep the host's calls waiting
+        finally:
+            with contextlib.suppress(SutlerError):
+                self._roster.set(self.trigger, live=0)
+            try:
+                await _within(STOP_SECONDS, adapter.stop, "stop")
+            except Exception as error:
+                warn(self._intake.redact(f"Trigger {self.trigger.name}: {explained(error)}"))
+
+
+async def _within(seconds: float, step: Callable[[], Awaitable[None]], verb: str) -> None:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            await step()
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"it did not {verb} within {seconds:g} s") from None
+        raise

@@ -1,0 +1,117 @@
+"""What a trigger is, and whom it belongs to."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from sutler.core.context import Context
+from sutler.core.data import Json, digest, encode
+from sutler.core.errors import SutlerError
+from sutler.events import expressions
+
+MAX_DEFINITION_BYTES = 64 << 10
+NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A trigger as `events.watch`, `sutler trigger add` and config.toml give it."""
+
+    name: str = ""
+    source: str
+    options: Json = {}
+    filter: str = ""
+    cooldown: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0  # seconds
+    max_count: Annotated[int, msgspec.Meta(ge=1, le=1 << 53)] | None = None
+    max_chain: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 100
+    invoke: str = ""
+    arguments: Json = {}
+    from_event: dict[str, str] = {}  # argument → JMESPath
+
+    def plain(self) -> "Spec":
+        """Without the fields that a door's subclass adds."""
+        return Spec(**{field: getattr(self, field) for field in Spec.__struct_fields__})
+
+
+class Trigger(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    spec: Spec
+    project: str
+    by: Literal["agent", "owner", "config"]
+    tenant: str = ""
+    sources: frozenset[str] | None = None  # its creator's limit
+    token: str = ""  # tells its creator's token from a later one of the same name
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def scope(self) -> str:
+        return _scope(self.project, self.tenant)
+
+    @property
+    def is_hook(self) -> bool:
+        """Whether deliveries to /hooks/NAME are for it."""
+        return self.spec.source == "webhook" and not self.spec.options.get("hook")
+
+    @property
+    def secret_identity(self) -> str:
+        return f"trigger-{self.id}"
+
+    def context(self) -> Context:
+        """For its calls. It is a host of its own, so no other host's answers cover it."""
+        host = f"{self.tenant}/trigger:{self.id}" if self.tenant else f"trigger:{self.id}"
+        project = Path(self.project) if self.project else None
+        return Context(host=host, project=project, door="trigger", sources=self.sources, depth=1)
+
+    def is_for(self, context: Context) -> bool:
+        return self.scope == scope_of(context) and within(self.sources, context)
+
+
+AnySpec = TypeVar("AnySpec", bound=Spec)
+
+
+def scope_of(context: Context) -> str:
+    """Names an inbox: there is one for each project and tenant."""
+    return _scope(str(context.project or ""), context.tenant)
+
+
+def within(sources: frozenset[str] | None, context: Context) -> bool:
+    """Whether the caller may see all that a trigger with this limit can."""
+    return context.sources is None or (sources is not None and sources <= context.sources)
+
+
+def parse(given: Any, kind: type[AnySpec]) -> AnySpec:
+    """Checks all but the options, which are the adapter's."""
+    try:
+        spec = msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise bad_trigger(f"{error}.") from None
+    if spec.name and not re.fullmatch(NAME, spec.name):
+        raise bad_trigger("A trigger's name is up to 64 letters, digits, hyphens and underscores.")
+    if len(encode(spec)) > MAX_DEFINITION_BYTES:
+        raise bad_trigger(f"The trigger is larger than {MAX_DEFINITION_BYTES >> 10} KiB.")
+    if (spec.arguments or spec.from_event) and not spec.invoke:
+        raise bad_trigger("It has arguments, but no capability to `invoke`.")
+    if both := spec.arguments.keys() & spec.from_event.keys():
+        raise bad_trigger(f"{', '.join(sorted(both))} is in both `arguments` and `from_event`.")
+    if spec.filter:
+        expressions.check(spec.filter, "The filter")
+    for name, expression in spec.from_event.items():
+        expressions.check(expression, f"The expression for {name}")
+    return spec
+
+
+def full_name(name: str) -> str:
+    """`alias.name`, also for `alias__name`."""
+    return name.replace("__", ".", 1) if "__" in name.partition(".")[0] else name
+
+
+def bad_trigger(message: str) -> SutlerError:
+    return SutlerError("bad_trigger", message, "Correct the trigger.")
+
+
+def _scope(project: str, tenant: str) -> str:
+    return digest([project, tenant])[:24]

@@ -1,0 +1,18 @@
+import pytest
+
+from tests.events.rig import Rig
+
+
+@pytest.fixture
+async def rig(sutler, make_machine):
+    """`rig(triggers=[...], clock=...)` gives one more in-process Sutler on the scratch state."""
+    made = []
+
+    def make(adapters=None, **settings):
+        made.append(Rig(make_machine(**settings), sutler.project.resolve(), adapters or {}))
+        return made[-1]
+
+    yield make
+    for one in made:
+        await one.stop()
+        await one.app.broker.close()

@@ -1,0 +1,151 @@
+"""Triggers through real processes: the owner's command, the listener, SIGKILL, and a real Gitea."""
+
+import base64
+import contextlib
+import json
+import random
+import subprocess
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.events.rig import SECRETS, hook, post, signed
+from tests.support.gitea import running_gitea
+from tests.support.scratch import eventually, free_port, text
+
+
+def waited(host, **arguments):
+    return json.loads(text(host.invoke("events.wait", arguments)))
+
+
+def test_the_owner_makes_a_webhook_at_a_terminal_and_the_listener_takes_only_that(sutler):
+    port, add = free_port(), ("trigger", "add", "hook", "--webhook", "standard")
+    sutler.configure(webhook_listener=str(port))
+    host = sutler.serve()
+    assert sutler.run(*add).returncode == 3
+    assert post(port, {}, b"") is None
+    done = sutler.on_terminal(*add, typed=[("secret", SECRETS["standard"])])
+    assert f"http://127.0.0.1:{port}/hooks/hook" in done.stdout and SECRETS["standard"] not in done.stdout
+    headers, body = signed("standard", {"type": "paid", "note": "\x1b[2J"})
+    assert eventually(lambda: post(port, headers, body)) == 202
+    assert post(port, headers, body) == 409
+    assert post(port, headers, b"x" * (3 << 20)) == 413
+    assert post(port, headers, iter([b"x" * 65536] * 20)) == 413
+    assert post(port, {}, b"", path="/mcp") == 404
+    assert post(port, {}, b"", method="GET") == 405
+    assert [event["type"] for event in waited(host)["events"]] == ["webhook.paid"]
+    shown = sutler.run("trigger", "events").stdout
+    assert "webhook.paid" in shown and "\x1b" not in shown
+    assert sutler.json("trigger", "list")["triggers"][0]["state"] == "running"
+    assert SECRETS["standard"].encode() not in b"".join(path.read_bytes() for path in sutler.state.glob("state.db*"))
+    assert sutler.run("trigger", "remove", "hook").returncode == 0
+    assert post(port, *signed("standard", {}, "2")) == 404
+
+
+def test_a_sutler_with_no_triggers_loads_nothing_for_them(sutler):
+    sutler.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    sutler.configure(webhook_listener=str(free_port()))
+    host = sutler.serve()
+    assert waited(host, timeout=1.5)["events"] == []
+    loaded = {line.rpartition("|")[2].strip() for line in (sutler.folder / "serve.log").read_text().splitlines()}
+    assert "sutler.events.duty" in loaded
+    assert not loaded & {"watchfiles", "cronsim", "h11", "uvicorn", "jmespath"}
+
+
+@contextlib.contextmanager
+def witness(on_request):
+    """A server that the actions call, so that their runs are counted outside Sutler."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            on_request(int(self.path[1:]))
+            with contextlib.suppress(OSError):
+                self.send_response(204)
+                self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize(("total", "kills"), [(40, 2), pytest.param(1000, 15, marks=pytest.mark.heavy)])
+def test_with_three_sutlers_and_sigkill_each_event_is_stored_once_and_no_action_runs_twice(sutler, total, kills):
+    port, runs, accepted, chance = free_port(), Counter(), [], random.Random()
+    entry = hook(sutler.project, invoke="http.get", from_event={"url": "payload.url"}, max_chain=10_000)
+    sutler.configure(autonomy="full", webhook_listener=str(port), triggers=[entry])
+    hosts = [sutler.serve()]
+    eventually(lambda: post(port, {}, b""))
+    hosts += [sutler.serve(), sutler.serve()]
+
+    def send(n):
+        """As a real sender does, until it is answered. 409 means that an unanswered attempt had arrived."""
+        delivery = signed("github", {"n": n, "url": f"{url}/{n}"}, str(n))
+        assert eventually(lambda: post(port, *delivery), 60) in (202, 409)
+        accepted.append(n)
+        time.sleep(chance.uniform(0, 0.06))
+
+    def stored():
+        return sutler.json("trigger", "events", "--limit", 20_000)["events"]
+
+    with witness(lambda n: runs.update([n])) as url, ThreadPoolExecutor(4) as senders:
+        sent = senders.map(send, range(total))
+        for moment in sorted(chance.sample(range(1, total), kills)):
+            eventually(lambda: len(accepted) >= moment, 120)  # noqa: B023
+            time.sleep(chance.uniform(0, 0.05))
+            hosts.pop(0).proc.kill()  # the oldest is the likeliest to hold the locks
+            hosts.append(sutler.serve())
+        list(sent)
+        eventually(lambda: "open_actions" not in json.loads(text(hosts[0].invoke("events.list")))["triggers"][0], 120)
+    events = [event for event in stored() if event["source"] == "webhook"]
+    assert sorted(event["payload"]["n"] for event in events) == list(range(total))
+    assert set(runs.values()) == {1}
+    outcomes = Counter(event["action"]["status"] for event in events)
+    assert outcomes["ok"] + outcomes["interrupted"] == total and outcomes["interrupted"] <= kills
+    assert all(runs[event["payload"]["n"]] for event in events if event["action"]["status"] == "ok")
+    print(f"{kills} kills: {dict(outcomes)}, {len(runs)} seen to run")
+
+
+@pytest.mark.heavy
+def test_a_push_to_gitea_runs_a_written_tool_once_and_wakes_a_waiting_agent(sutler):
+    port = free_port()
+    sutler.configure(webhook_listener=str(port))
+    host, _other = sutler.serve(), sutler.serve()
+    code = "def main(message):\n    return {'shout': message.strip().upper()}\n"
+    written = host.answer("capability_write", name="shout", description="Shout a commit message.", code=code)
+    assert written["status"] == "ok", written
+    action = ("--invoke", "written.shout", "--from-event", "message=payload.commits[0].message")
+    add = ("trigger", "add", "push", "--webhook", "gitea", "--filter", "type == 'gitea.push'", *action)
+    done = sutler.on_terminal(*add, typed=[("secret", SECRETS["gitea"])])
+    assert done.returncode == 0, done.stdout
+    with running_gitea() as gitea, ThreadPoolExecutor(1) as agent:
+        gitea.create_repository("notes")
+        config = {"url": f"http://127.0.0.1:{port}/hooks/push", "content_type": "json", "secret": SECRETS["gitea"]}
+        gitea.api(
+            "POST",
+            f"/repos/{gitea.user}/notes/hooks",
+            {"type": "gitea", "active": True, "events": ["push", "create"], "config": config},
+        )
+        waiting = agent.submit(waited, host, timeout=60)
+        push(sutler, gitea, "Add a note")
+        [event, *later] = (woken := waiting.result())["events"]
+        [outcome] = later or waited(host, cursor=woken["cursor"])["events"]
+    assert (event["type"], event["payload"]["ref"]) == ("gitea.push", "refs/heads/main")
+    assert outcome["payload"]["result"] == {"shout": "ADD A NOTE"}
+    assert [call["capability"] for call in sutler.audit("call") if call["door"] == "trigger"] == ["written.shout"]
+
+
+def push(sutler, gitea, message):
+    login = base64.b64encode(f"{gitea.user}:{gitea.password}".encode()).decode()
+    settings = ("user.name=Owner", "user.email=owner@example.com", f"http.extraHeader=Authorization: Basic {login}")
+    git = ["git", *(word for setting in settings for word in ("-c", setting))]
+    remote = f"{gitea.url}/{gitea.user}/notes.git"
+    for words in ("init", "-b", "main"), ("commit", "--allow-empty", "-m", message), ("push", remote, "main"):
+        subprocess.run([*git, *words], cwd=sutler.project, env=sutler.env, check=True, capture_output=True, timeout=60)
