@@ -64,6 +64,8 @@ class App:
             problems=self._problems,
         )
         machine.audit.listeners.append(self._on_audit)
+        if machine.settings.providers:
+            _ = self.models  # from here on, the providers' keys are redacted
 
     @cached_property
     def extensions(self) -> "Extensions":
@@ -119,8 +121,9 @@ class App:
         primitives = self._shelf.problems if self.machine.home.primitives.is_dir() else ()
         plugins = self.extensions.problems if self.machine.settings.plugins else ()
         settings = self.machine.settings
+        models = self.models.problems if settings.providers or settings.plugins else ()
         triggers = self.events.problems if settings.triggers or settings.webhook_listener else ()
-        return [*settings.problems, *self.broker.guard.problems, *primitives, *plugins, *triggers]
+        return [*settings.problems, *self.broker.guard.problems, *primitives, *plugins, *triggers, *models]
 
     async def _run_triggers(self) -> None:
         await asyncio.sleep(TRIGGERS_AFTER_SECONDS)

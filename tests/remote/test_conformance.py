@@ -6,7 +6,6 @@ who does as Sutler's errors say, and a browser.
 
 import asyncio
 import json
-import platform
 import re
 import sys
 import tempfile
@@ -26,7 +25,7 @@ from sutler.core.errors import NeedsInput, SutlerError
 from sutler.system.home import Home
 from sutler.system.machine import Machine
 from sutler.system.settings import Settings
-from tests.support.programs import npm
+from tests.support.programs import conformance_suite
 
 pytestmark = [pytest.mark.heavy, pytest.mark.anyio]
 
@@ -117,9 +116,7 @@ def sample(tool):
 
 @pytest.fixture
 async def suite(sutler):
-    system = f"{sys.platform}-{'x64' if platform.machine() == 'x86_64' else 'arm64'}"
-    modules = npm("conformance", "@modelcontextprotocol/conformance@0.2.0-alpha.12", f"node-{system}@22.24.0")
-    program = [modules / f"node-{system}/bin/node", modules / "@modelcontextprotocol/conformance/dist/index.js"]
+    program = conformance_suite()
     (relay := sutler.folder / "relay.py").write_text(RELAY)
 
     async def play(reader, writer):

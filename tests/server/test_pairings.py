@@ -67,6 +67,13 @@ async def test_every_pairing_relays_calls_progress_questions_resources_and_promp
         assert await said(host, "kid__sprout") == "grown"
 
 
+async def test_a_server_that_can_ask_only_in_the_older_generation_is_moved_to_it(sutler):
+    async with client(sutler, "auto", elicitation_callback=answer_ada) as host:
+        await said(host, "capability_add", {"identifier": SDK_CHILD, "alias": "kid"})
+        assert "Call it again" in await said(host, "capability_invoke", {"name": "kid.greet_the_old_way"})
+        assert await said(host, "capability_invoke", {"name": "kid.greet_the_old_way"}) == "hello Ada"
+
+
 async def test_a_modern_host_is_shown_only_what_the_owner_mounts_and_hears_of_it_on_its_listen(sutler):
     async with client(sutler, "auto") as host:
         assert host.protocol_version == "2026-07-28"

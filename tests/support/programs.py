@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -47,6 +48,13 @@ def npm(name, *packages):
     """The node_modules folder that holds these packages, each given as name@version."""
     command = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"]
     return once(name, packages, lambda folder: install(*command, folder, *packages)) / "node_modules"
+
+
+def conformance_suite():
+    """The command of the official MCP conformance suite, which needs Node 22."""
+    node = f"node-{sys.platform}-{'x64' if platform.machine() == 'x86_64' else 'arm64'}"
+    modules = npm("conformance", "@modelcontextprotocol/conformance@0.2.0-alpha.12", f"{node}@22.24.0")
+    return [modules / node / "bin/node", modules / "@modelcontextprotocol/conformance/dist/index.js"]
 
 
 def pypi(name, *requirements):

@@ -33,6 +33,12 @@ async def greet(ctx: Context) -> str | InputRequiredResult:
 
 
 @server.tool()
+async def greet_the_old_way(ctx: Context) -> str:
+    """Ask for a name with a request of the server's own."""
+    return f"hello {(await ctx.session.elicit_form('Who?', NAME)).content['name']}"
+
+
+@server.tool()
 async def grow(ctx: Context) -> str:
     """Add a tool, and announce it."""
     server.add_tool(lambda: "grown", name="sprout", description="Water the seedlings.")

@@ -31,6 +31,7 @@ class Context(msgspec.Struct, kw_only=True):
     notify: Notify | None = None
     confirm: Confirm | None = None
     abilities: Json = {}  # the MCP capabilities that the host declared
+    legacy: bool = False  # the host speaks a revision before 2026-07-28
     meta: Json = {}  # the request's own `_meta`, to pass on
     sources: frozenset[str] | None = None  # the aliases that this caller is limited to
     patience: float | None = None  # seconds after which the host gives up on an answer

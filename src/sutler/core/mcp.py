@@ -24,6 +24,7 @@ NO_RESOURCE = -32002  # legacy only
 HEADER_MISMATCH = -32020
 MISSING_ABILITY = -32021
 BAD_REVISION = -32022
+URL_NEEDED = -32042  # legacy only
 
 SUTLER = {"name": "sutler", "version": __version__}
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Method = Callable[["Session", Exchange], Awaitable[Json]]
 
+# A source's errors that the host acts on, not the model: a capability that it lacks, and a page that it must open.
+FOR_THE_HOST = (mcp.MISSING_ABILITY, mcp.URL_NEEDED)
 ABILITIES: Json = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
@@ -90,6 +92,8 @@ async def call(session: "Session", exchange: Exchange) -> Json:
             if name == "capability_add":
                 await session.announcer.caught_up()
     except SutlerError as error:
+        if full_name and isinstance(error, Refusal) and error.error.get("code") in FOR_THE_HOST:
+            raise
         return json_result(broker.machine.secrets.redact(error.answer()), error=True)
     if "content" not in result:
         result = result | {"content": []}

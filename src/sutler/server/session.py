@@ -87,6 +87,7 @@ class Session:
             if asks and mcp.can_answer(abilities, "elicitation/create", {})
             else None,
             abilities=abilities,
+            legacy=not exchange.modern,
             meta=self._passed_on(meta, exchange.modern),
             patience=PATIENCE_SECONDS,
         )

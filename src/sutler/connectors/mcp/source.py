@@ -18,6 +18,8 @@ from sutler.core.source import Capability, Link, Listing, Source, SourceRecord
 from sutler.system.machine import Machine
 
 EXTRAS_SECONDS = 10  # for prompts and resources, which must not keep the tools waiting
+ASKING = {"elicitation", "sampling"}
+NO_BACK_CHANNEL = "no back-channel"  # the official SDK's error for a question that 2026-07-28 cannot carry
 RELISTEN_SECONDS = (1, 5, 30, 120)
 
 
@@ -30,6 +32,8 @@ class McpSource(Source):
         self._session: Session | None = None
         self._about: Json = {}
         self._subscribed: set[str] = set()
+        self._twin: tuple[McpSource, asyncio.Task[None]] | None = None
+        self._needs_legacy = False
 
     async def start(self) -> None:
         known_legacy = self._transport.legacy_first or self._legacy_mark.exists()
@@ -46,9 +50,7 @@ class McpSource(Source):
             if wanted := {f"{kind}ListChanged": True for kind in kinds if self._declares(kind, "listChanged")}:
                 session.tasks.start(self._listen(session, wanted))
         elif self._transport.fragile and not known_legacy:
-            with contextlib.suppress(OSError):
-                self._legacy_mark.parent.mkdir(parents=True, exist_ok=True)
-                self._legacy_mark.touch()
+            self._mark_legacy()
 
     async def listing(self) -> Listing:
         session, declared = self._live, mcp.member(self._about, "capabilities")
@@ -76,10 +78,20 @@ class McpSource(Source):
         params = {"name": capability.name, "arguments": arguments}
         if "execution" in capability.definition and self._needs_task(capability):
             return await self._call_as_task(params, context)
-        return self._plain(await self._live.request("tools/call", params, context))
+        if context.legacy and context.abilities.keys() & ASKING and (twin := await self._legacy_twin()):
+            return await twin.call(capability, arguments, context)
+        try:
+            return self._plain(await self._live.request("tools/call", params, context))
+        except Refusal as refused:
+            if self._live.revision != mcp.MODERN or NO_BACK_CHANNEL not in refused.message:
+                raise
+        self._needs_legacy = True
+        self._mark_legacy()
+        message = "This tool asks its questions in the older protocol generation, which Sutler now uses for its server."
+        raise SutlerError("source_error", message, "It stopped at its first question. Call it again.")
 
     def outdated(self) -> bool:
-        return self._transport.outdated()
+        return self._needs_legacy or self._transport.outdated()
 
     def lacked(self, failure: str) -> Access | None:
         return self._transport.lacked(failure)
@@ -89,6 +101,7 @@ class McpSource(Source):
             self._session, session.link = None, Link()
             session.end("was stopped")
             await session.tasks.close()
+            await self._drop_twin()
             await self._transport.close()
 
     @property
@@ -101,6 +114,34 @@ class McpSource(Source):
     def _legacy_mark(self) -> Path:
         """Saves a server that is known to be of the older generation from being asked again."""
         return self._machine.home.cache / "legacy-servers" / digest([self._record.identity, self._record.version])[:24]
+
+    def _mark_legacy(self) -> None:
+        with contextlib.suppress(OSError):
+            self._legacy_mark.parent.mkdir(parents=True, exist_ok=True)
+            self._legacy_mark.touch()
+
+    async def _legacy_twin(self) -> "McpSource | None":
+        """A server of both generations may ask its questions only in the older. Such a host would have had that."""
+        if self._live.revision != mcp.MODERN or self._transport.legacy_first:
+            return None
+        if self._twin is None and (transport := self._transport.legacy_twin()):
+            twin = McpSource(self._machine, self._record, Link(), transport)
+            self._twin = twin, self._live.tasks.start(twin.start())
+        if self._twin is None:
+            return None
+        twin, starting = self._twin
+        await asyncio.wait([starting])
+        if starting.cancelled() or starting.exception():
+            return None
+        if twin._session is None or twin._session.ended:
+            await self._drop_twin()
+            return None
+        return twin
+
+    async def _drop_twin(self) -> None:
+        if twin := self._twin:
+            self._twin = None
+            await twin[0].close()
 
     async def _connect(self, *, legacy_first: bool) -> Session:
         session = self._session = Session(self._transport, Link(), self._roots())

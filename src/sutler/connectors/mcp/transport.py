@@ -39,6 +39,10 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    def legacy_twin(self) -> "Transport | None":
+        """A second connection to the same running server, for the older generation; None where one cannot be had."""
+        return None
+
     def usable(self, tools: list[Json]) -> list[Json]:
         """Sees each tool list, and leaves out the tools that cannot be called this way."""
         return tools

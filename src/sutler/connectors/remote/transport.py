@@ -80,6 +80,11 @@ class HttpTransport(Transport):
             await self._channel.close()
             await endpoint.close()
 
+    def legacy_twin(self) -> Transport:
+        twin = HttpTransport(self._locate, self._kind)
+        twin.legacy_first = True
+        return twin
+
     def usable(self, tools: list[Json]) -> list[Json]:
         if self._peer.revision != mcp.MODERN:
             return tools
