@@ -192,7 +192,7 @@ async def test_what_has_worked_wins_a_tie_and_a_saved_skill_is_advised(make_brok
     broker = await make_broker([TIDES])
     for alias in ("x", "y"):
         connect(broker, alias, mooring={})
-    monkeypatch.setattr(broker.learned, "worked", lambda: {"y.mooring": 3})
+    monkeypatch.setattr(broker.learned, "worked", lambda _: {"y.mooring": 3})
     monkeypatch.setattr(broker.learned, "skills", lambda _: [("sail-trim", "Trim the sails in a gale.")])
     assert await names(broker, context, "mooring") == ["y.mooring", "x.mooring"]
     given = await advice(broker, context, "trim the sails")

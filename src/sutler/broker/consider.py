@@ -83,7 +83,8 @@ async def _find(broker: Broker, finder: Finder, stamp: object, task: str, limit:
 
 def _advise(broker: Broker, context: Context, finder: Finder, task: str, found: Found, limit: int) -> Json:
     cards = [(hit, card) for hit in found.hits if (card := finder.card(hit))]
-    connected = [(hit, card) for hit, card in cards if finder.is_connected(hit) and "needs" not in card]
+    connected = [(hit, card) for hit, card in cards if finder.is_connected(hit)]
+    ready = [(hit, card) for hit, card in connected if "needs" not in card]  # a built-in may await its set-up
     entries = [(hit, card) for hit, card in cards if not finder.is_connected(hit)]
     # What fits may be connected already, with tools that are described less well than their server.
     present = {card["connected_as"] for hit, card in entries if hit.fit > 0 and "connected_as" in card}
@@ -93,7 +94,7 @@ def _advise(broker: Broker, context: Context, finder: Finder, task: str, found: 
         return {"task": summary(task), "verdict": verdict, "candidates": candidates, "next": _NEXT[next or verdict]}
 
     floor = max(0, _best_fit(entries) - LEAD)
-    if usable := [(hit, card) for hit, card in connected if hit.fit > floor or hit.lot in present]:
+    if usable := [(hit, card) for hit, card in ready if hit.fit > floor or hit.lot in present]:
         return advice("use", [card for _, card in _leading(usable)[:limit]], "skill" if "skill" in usable[0][1] else "")
     if _best_fit(entries) > 0:
         # One that cannot run gives way to any that can, and that fits.

@@ -64,7 +64,7 @@ class Finder:
         self._skills = dict(broker.learned.skills(context))
         if skills := [Offer(storable(name), storable(about)) for name, about in self._skills.items()]:
             self.lots[SKILLS], self._favour[SKILLS] = Lot(tuple(skills), lambda: Stock(skills)), CONNECTED
-        for name, calls in broker.learned.worked().items():
+        for name, calls in broker.learned.worked(context).items():
             self._favour[name] = self._favour.get(name, 0) + WORKED * min(OFTEN, calls.bit_length())
 
     @property
