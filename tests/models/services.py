@@ -157,7 +157,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             for number, event in enumerate(events[: self.server.events_sent]):
                 while number == 3 and self.server.gate and not self.server.gate.wait(0.02):
-                    self.wfile.write(b": waiting\n\n")
+                    self.wfile.write(b"\n")  # fails once the client has hung up
                 name = f"event: {event['type']}\n" if "type" in event else ""
                 self.wfile.write(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
         except OSError:

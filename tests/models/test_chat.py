@@ -129,6 +129,16 @@ async def test_options_reach_the_service(kind, services, make_llm):
     assert (options["temperature"], options[length], options[stop]) == (0, 9, ["END"])
 
 
+async def test_openais_newer_models_get_their_own_name_for_the_limit(services, make_llm):
+    await make_llm({"p": services.table("openai")}).say(model="gpt-5", max_tokens=9)
+    assert services.seen[0].body["max_completion_tokens"] == 9 and "max_tokens" not in services.seen[0].body
+
+
+async def test_half_a_character_costs_only_itself(services, make_llm):
+    await make_llm({"p": services.table("openai")}).say("😀 cut \ud83d")
+    assert services.seen[0].body["messages"][0]["content"] == "😀 cut \ufffd"
+
+
 async def test_a_demanded_call_must_arrive_and_be_whole(services, make_llm):
     llm = make_llm({"p": services.table("openai")})
     ignored = await failing(llm.say(tools=[WEATHER], tool_choice="required"))

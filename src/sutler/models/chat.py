@@ -103,9 +103,10 @@ def _is_system(message: Json) -> bool:
 
 def _message(given: Json) -> Message:
     content = given.get("content") or ""
+    text = content if isinstance(content, str) else "\n".join(block["text"] for block in content)
     return Message(
         "system" if _is_system(given) else given["role"],
-        content if isinstance(content, str) else "\n".join(block["text"] for block in content),
+        text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"),  # JavaScript may cut a character in half
         msgspec.convert(given.get("tool_calls", ()), tuple[ToolCall, ...]),
         given.get("tool_call_id", ""),
     )

@@ -156,4 +156,5 @@ def _translated(error: Exception, info: ProviderInfo) -> SutlerError | Unstreame
     if isinstance(error, exceptions.ModelHTTPError):
         return refusal(info, error.status_code, error.body, code=code, wait=error.retry_after)
     code = code or ("provider_error" if isinstance(error, exceptions.ModelAPIError) else "bad_reply")
-    return failure(code, info, f"gave no usable reply: {reason_in(getattr(error, 'message', None) or repr(error))}")
+    reason = reason_in(getattr(error, "message", None) or f"{type(error).__name__}: {error}")
+    return failure(code, info, f"{'cannot do this' if code == 'unsupported' else 'gave no usable reply'}: {reason}")
