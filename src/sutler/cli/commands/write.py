@@ -1,0 +1,114 @@
+"""`sutler write`: save a tool from a file, and list or restore its versions."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sutler.cli.output import AsJson, cell_text, note, say, table
+from sutler.cli.running import answer
+from sutler.core.context import Context
+from sutler.core.data import Json, decode
+from sutler.core.errors import SutlerError
+
+if TYPE_CHECKING:
+    from sutler.app import App
+
+SUFFIXES = {".js": "js", ".mjs": "js", ".cjs": "js", ".sh": "sh", ".bash": "sh"}
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(write)
+
+
+def write(
+    name: Annotated[str, typer.Argument(help="It becomes written.NAME.")],
+    description: Annotated[str, typer.Argument(help="What it does; search finds it by this.")] = "",
+    file: Annotated[str | None, typer.Option("--file", "-f", help="Its code; `-` reads standard input.")] = None,
+    code: Annotated[str | None, typer.Option(help="Its code, as text.")] = None,
+    language: Annotated[str | None, typer.Option(help="python, js or sh. Default: by the file's name.")] = None,
+    schema: Annotated[
+        str | None, typer.Option("--input-schema", "--schema", help="The JSON Schema of its arguments, or @FILE.")
+    ] = None,
+    capabilities: Annotated[
+        list[str] | None, typer.Option("--capability", "--capabilities", "-c", help="One that it calls. Repeatable.")
+    ] = None,
+    examples: Annotated[
+        list[str] | None,
+        typer.Option("--example", "--examples", "-e", help="A JSON example, a list of them, or @FILE. Repeatable."),
+    ] = None,
+    versions: Annotated[bool, typer.Option("--versions", help="List its versions.")] = False,
+    restore: Annotated[int | None, typer.Option(help="Test this earlier version, and make it live.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save a tool, test it, and register it. With no code, a model writes it, or you get a skeleton."""
+    if file and code:
+        raise typer.BadParameter("give --file or --code, not both")
+    if (versions or restore is not None) == bool(description):
+        raise typer.BadParameter("give either a DESCRIPTION, or --versions or --restore")
+
+    async def work(app: "App", context: Context) -> Json:
+        from sutler.broker import write as verb
+        from sutler.core.errors import not_found
+        from sutler.workshop.tool import checked_name
+
+        group = verb.written_tools(app.broker, context)
+        if restore is not None:
+            return await group.verify(f"{name}@{restore}", context)
+        if versions:
+            if listed := group.versions(checked_name(name)):
+                return {"status": "ok", "versions": listed}
+            known = [capability.name for capability in group.capabilities(context)]
+            raise not_found("written tool", name, known, "`sutler list written` shows them.")
+        given = [_json(text, "--example") for text in examples or ()]
+        try:
+            return await verb.write(
+                app.broker,
+                context,
+                name,
+                description,
+                _text(file) if file else code,
+                language or SUFFIXES.get(Path(file or "").suffix.lower(), "python"),
+                _json(schema, "--input-schema") if schema else None,
+                [part for text in capabilities or () for part in text.split(",") if part.strip()],
+                [example for value in given for example in (value if isinstance(value, list) else [value])],
+            )
+        except SutlerError as error:
+            for key in () if as_json else ("printed", "traceback"):
+                if text := error.details.get(key):
+                    note(app.machine.secrets.redact(text))
+            raise
+
+    answer(work, as_json, _show)
+
+
+def _text(file: str) -> str:
+    from sutler.system.files import encoding_of, read_text
+
+    if file != "-":
+        return read_text(Path(file).expanduser())
+    data = sys.stdin.buffer.read()
+    return data.decode(encoding_of(data), errors="surrogateescape")
+
+
+def _json(text: str, option: str) -> Any:
+    try:
+        return decode(_text(text[1:]) if text.startswith("@") else text)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON: {error}", param_hint=option) from error
+
+
+def _show(written: Json) -> None:
+    if "versions" in written:
+        table(("Version", "Written", "State"), (list(row.values()) for row in written["versions"]))
+    elif written["registered"]:
+        if "prompt" in written:
+            say(f"The model was asked:\n{written['prompt']}\n\n{written['model']} wrote:\n{written['source']}")
+        for number, result in enumerate(written["results"], 1):
+            say(f"Example {number} passed: {cell_text(result)}")
+        say(f"{written['name']} version {written['version']} is live, in {written['path']}.")
+    else:
+        for name, near in written.get("near_matches", {}).items():
+            say(f"{name} does not exist." + (f" Nearest: {', '.join(near)}." if near else ""))
+        say(f"{written['contract']}\n\n{written['skeleton']}\nA draft is in {written['path']}. It cannot be called.")

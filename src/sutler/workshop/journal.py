@@ -1,0 +1,145 @@
+"""A run that stops for the owner is repeated from its start, and its journal answers the calls that it already made.
+
+A journal stays in memory until the owner is needed. From then on each step is stored as it happens, so that another
+process, or this one after a crash, can take it up. It ends when the run does, and the next identical call is new.
+"""
+
+import contextlib
+import os
+from collections import defaultdict
+from typing import Literal
+
+import msgspec
+
+from sutler.core.data import MAX_BYTES
+from sutler.core.errors import SutlerError
+from sutler.system.locks import try_lock
+from sutler.system.machine import Machine
+
+WRITES_KEPT_SECONDS = 24 * 3600  # longer than a request, since an owner who comes late makes the agent ask again
+READS_KEPT_SECONDS = 1200  # a request's life, and its answer's
+
+MIGRATIONS = [
+    """CREATE TABLE journals (id TEXT PRIMARY KEY, key TEXT NOT NULL, expires REAL NOT NULL);
+    CREATE INDEX journals_by_key ON journals (key);
+    CREATE TABLE journal_steps (
+        journal TEXT NOT NULL, number INTEGER NOT NULL, step BLOB NOT NULL, PRIMARY KEY (journal, number))"""
+]
+
+
+class Step(msgspec.Struct):
+    number: int
+    within: int  # the step that made this call; -1 for the run itself
+    name: str
+    digest: str  # of its arguments
+    writes: bool
+    state: Literal["started", "waiting", "done", "unkept"] = "started"
+    arguments: bytes = b""  # until it is done
+    code: str = ""  # of its failure
+    answer: bytes = b""  # JSON, or the failure's message
+
+
+class Journal:
+    def __init__(self, machine: Machine, key: str | None) -> None:
+        """With no key it is never stored. Raises if another call is taking up the same journal."""
+        self.steps: list[Step] = []
+        self.replayed = 0
+        self._machine = machine
+        self._store = machine.store
+        self._key = key
+        self._id = ""
+        self._size = 0
+        self._lock = contextlib.ExitStack()
+        self._unused: dict[tuple[int, str, bool], list[Step]] = defaultdict(list)
+        self._stood_in: set[tuple[int, str, str]] = set()
+        if key:
+            self._store.migrate("journals", MIGRATIONS)
+            self._take_up(key)
+
+    def step_for(self, within: int, name: str, digest: str, writes: bool) -> Step | None:
+        """The earlier run's step for this call. Each answers once, so identical calls in a loop are counted.
+
+        Arguments that hold the time or a random number differ in each run. The next step with the same name then
+        stands in; if its own arguments turn up later, that was wrong, and the run cannot go on safely.
+        """
+        if not (unused := self._unused.get((within, name, writes))) and not self._stood_in:
+            return None
+        if step := next((step for step in unused or () if step.digest == digest), None):
+            self._unused[within, name, writes].remove(step)
+            return step
+        if (within, name, digest) in self._stood_in:
+            message = f"On being repeated, the run called {name} in another order, so it was stopped."
+            next_ = "Check what was written. Make the calls in a fixed order, or ask the owner for a rule."
+            raise SutlerError("diverged", message, next_)
+        if not unused:
+            return None
+        if writes:
+            self._stood_in.add((within, name, unused[0].digest))
+        return unused.pop(0)
+
+    def begin(self, within: int, name: str, digest: str, writes: bool, arguments: bytes) -> Step:
+        self.steps.append(step := Step(len(self.steps), within, name, digest, writes, arguments=arguments))
+        return step
+
+    def finish(self, step: Step, code: str, answer: bytes) -> None:
+        self._size += len(answer)
+        step.arguments = b""
+        if step.writes or self._size <= MAX_BYTES:
+            step.state, step.code, step.answer = "done", code, answer
+        else:
+            step.state = "unkept"
+        self.save(step)
+
+    def save(self, *steps: Step) -> None:
+        """Does nothing until `keep` has been called."""
+        if not self._id:
+            return
+        with self._store.transaction() as db:
+            rows = [(self._id, step.number, msgspec.msgpack.encode(step)) for step in steps]
+            db.executemany("INSERT OR REPLACE INTO journal_steps VALUES (?, ?, ?)", rows)
+            wrote = any(step.writes and step.state != "waiting" for step in steps)
+            until = self._machine.clock() + (WRITES_KEPT_SECONDS if wrote else READS_KEPT_SECONDS)
+            db.execute("UPDATE journals SET expires = max(expires, ?) WHERE id = ?", (until, self._id))
+
+    def keep(self) -> None:
+        if self._id or not self._key or not self.steps:
+            return
+        self._hold(id := os.urandom(8).hex())
+        with self._store.transaction():
+            for (old,) in self._store.rows("SELECT id FROM journals WHERE expires <= ?", self._machine.clock()):
+                self._delete(old)
+            self._store.rows("INSERT INTO journals VALUES (?, ?, 0)", id, self._key)
+            self._id = id
+            self.save(*self.steps)
+
+    def close(self, *, finished: bool) -> None:
+        with self._lock:
+            if self._id and finished:
+                self._delete(self._id)
+
+    def _take_up(self, key: str) -> None:
+        query = "SELECT id FROM journals WHERE key = ? AND expires > ? ORDER BY rowid"
+        waiting = self._store.rows(query, key, self._machine.clock())
+        for (id,) in waiting:
+            query = "SELECT step FROM journal_steps WHERE journal = ? ORDER BY number"
+            if self._hold(id) and (rows := self._store.rows(query, id)):
+                self._id = id
+                self.steps = [msgspec.msgpack.decode(row, type=Step) for (row,) in rows]
+                for step in self.steps:
+                    self._size += len(step.answer)
+                    self._unused[step.within, step.name, step.writes].append(step)
+                return
+            self._lock.close()
+        if waiting:
+            message = "The same call is being carried on already, and running it twice would repeat its writes."
+            raise SutlerError("in_progress", message, "Wait for that call's answer.")
+
+    def _hold(self, id: str) -> bool:
+        return self._lock.enter_context(try_lock(self._machine.home.locks / f"journal-{id}"))
+
+    def _delete(self, id: str) -> None:
+        with self._store.transaction():
+            self._store.rows("DELETE FROM journals WHERE id = ?", id)
+            self._store.rows("DELETE FROM journal_steps WHERE journal = ?", id)
+        with contextlib.suppress(OSError):
+            (self._machine.home.locks / f"journal-{id}").unlink()

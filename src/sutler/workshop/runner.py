@@ -1,0 +1,178 @@
+"""Running a tool's code to its result or to a clear error. Whatever happens, all that it started ends with the run."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from sutler.core.access import NO_ACCESS, Access
+from sutler.core.context import Context
+from sutler.core.data import Json, check_nesting, encode
+from sutler.core.errors import SutlerError
+from sutler.core.text import summary
+from sutler.system.machine import Machine
+from sutler.system.tasks import Tasks
+from sutler.workshop import shellwords
+from sutler.workshop.blocks import requirements_of
+from sutler.workshop.booth import MAX_SHELL_OUTPUT, Booth, Setup, sweep
+from sutler.workshop.calls import CallFailed
+from sutler.workshop.tool import Language
+
+SPARE_SECONDS = 120
+SHOWN_TRACEBACK = 6000
+
+Call = Callable[[str, Any], Awaitable[Any]]
+
+
+class Program(msgspec.Struct, frozen=True):
+    name: str
+    code: str
+    setup: Setup
+
+
+class Runner:
+    """A run leaves a spare booth behind, so that the next one does not wait for a sandbox and an interpreter."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._spares: dict[Setup, asyncio.Task[Booth]] = {}
+        self._running: dict[Booth, str] = {}
+        self._tasks = Tasks()
+        self._swept = False
+
+    async def program(
+        self, name: str, language: Language, code: str, context: Context, access: Access = NO_ACCESS
+    ) -> Program:
+        """Installs its dependencies the first time. Where there is no sandbox, the guard must have been asked."""
+        if self._machine.processes.backend().name == "none":
+            access = Access(sandbox=False)
+        bash = language == "sh" and re.match(r"#!.*\bbash\b", code)
+        setup = Setup(language, name.partition(".")[0], "bash" if bash else "", access=access)
+        dependencies, python = requirements_of(code) if language == "python" else ([], "")
+        if dependencies or (python and not _runs_on_ours(python)):
+            from sutler.packages.environments import pinned_environment
+            from sutler.packages.job import Job
+
+            made = await pinned_environment(Job(self._machine, setup.alias, context), dependencies, python=python)
+            setup = msgspec.structs.replace(setup, program=str(made.python), prefix=made.prefix)
+        return Program(name, code, setup)
+
+    async def run(self, program: Program, arguments: Json, call: Call, context: Context, seconds: float) -> Any:
+        """`seconds` is for its own work: the time that its calls take does not count."""
+        booth = await self._booth(program.setup)
+        self._running[booth] = program.name
+        try:
+            booth.begin(program.code, arguments)
+            return await self._converse(program.name, booth, arguments, call, seconds)
+        finally:
+            del self._running[booth]
+            booth.child.kill()
+            if not context.host.startswith("cli:"):  # a command ends after its one call
+                self._keep_spare(program.setup)
+
+    def stop(self, name: str) -> None:
+        for booth in [booth for booth, running in self._running.items() if running == name]:
+            booth.child.kill(f"{name} was removed")
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    async def _converse(self, name: str, booth: Booth, arguments: Json, call: Call, seconds: float) -> Any:
+        left, in_shell = seconds, booth.setup.language == "sh"
+        while True:
+            began = time.monotonic()
+            try:
+                async with asyncio.timeout(left):
+                    message = await booth.receive()
+            except TimeoutError:
+                message = None
+                left = 0
+            if left <= 0:
+                text = f"{name} was stopped: it ran for {seconds:g} s without finishing."
+                raise SutlerError("timeout", text, "Look for an endless loop.", printed=await booth.printed() or None)
+            left -= time.monotonic() - began
+            match message:
+                case ["result", text]:
+                    return _checked(shellwords.parsed(text, "The result"))
+                case ["output", _, text] if len(text.encode()) > MAX_SHELL_OUTPUT:
+                    text = f"The tool printed more than {MAX_SHELL_OUTPUT >> 20} MiB, and was stopped."
+                    raise SutlerError("too_much_output", text, "Fix it.")
+                case ["output", "0", text]:
+                    return _checked(shellwords.result_in(text))
+                case ["output", status, text]:
+                    stderr = await booth.printed()
+                    raise _failure(name, f"{stderr}\n(exit code {status[:10]})" if stderr else "", status, text)
+                case ["failure", traceback]:
+                    raise _failure(name, traceback, "", await booth.printed())
+                case [word, *fields]:
+                    booth.reply(*await _reply(word, fields, arguments, call, in_shell))
+                case _:
+                    raise _failure(name, await booth.printed(), str(await booth.child.wait()), "")
+
+    async def _booth(self, setup: Setup) -> Booth:
+        if not self._swept:
+            self._swept = True
+            self._tasks.start(asyncio.to_thread(sweep, self._machine))
+        if spare := self._spares.pop(setup, None):
+            with contextlib.suppress(SutlerError):
+                if not (booth := await spare).child.ended.done() and booth.is_whole():
+                    return booth
+                booth.child.kill()
+        try:
+            return await Booth(self._machine, setup).open()
+        except OSError as error:
+            message = f"The tool's folder in {self._machine.home.cache} cannot be made: {error.strerror}."
+            raise SutlerError("bad_state", message, "Check the disk and try again.") from error
+
+    def _keep_spare(self, setup: Setup) -> None:
+        """Only for plain setups: a spare holds no secret, no grant and no view of folders that may have changed."""
+        if setup not in self._spares and setup == Setup(setup.language, setup.alias):
+            spare = self._spares[setup] = self._tasks.start(Booth(self._machine, setup).open())
+            asyncio.get_running_loop().call_later(SPARE_SECONDS, self._retire, setup, spare)
+
+    def _retire(self, setup: Setup, spare: asyncio.Task[Booth]) -> None:
+        if self._spares.get(setup) is spare:
+            del self._spares[setup]
+            if not spare.cancel() and not spare.cancelled() and not spare.exception():
+                spare.result().child.kill()
+
+
+async def _reply(word: str, fields: list[str], arguments: Json, call: Call, in_shell: bool) -> tuple[str, bytes]:
+    try:
+        try:
+            is_call = word == "call" and len(fields) == 2
+            value = shellwords.parsed(fields[1], fields[0]) if is_call else shellwords.answer(word, fields, arguments)
+        except SutlerError as error:
+            raise CallFailed(error.code, error.message) from error
+        if is_call:
+            value = await call(fields[0], value)
+    except CallFailed as failure:
+        return re.sub(r"\W", "_", failure.code), failure.message.encode(errors="replace")
+    return "ok", shellwords.as_text(value).encode(errors="replace") if in_shell else encode(value)
+
+
+def _checked(value: Any) -> Any:
+    check_nesting(value, "The result")
+    return value
+
+
+def _failure(name: str, traceback: str, exit_code: str, printed: str) -> SutlerError:
+    lines = [line for line in traceback.splitlines() if line.strip() and not line.startswith(("    at ", "(exit code"))]
+    cause = summary(lines[-1], 400) if lines else f"it ended with exit code {exit_code[:10]} and no result"
+    return SutlerError(
+        "tool_failed",
+        f"{name} failed: {cause}",
+        "Correct the arguments, or fix the tool.",
+        traceback=traceback[-SHOWN_TRACEBACK:].strip() or None,
+        printed=printed[-2000:] or None,
+    )
+
+
+def _runs_on_ours(versions: str) -> bool:
+    from sutler.packages.pythons import fits, own_python
+
+    return fits(own_python().version, versions)

@@ -1,0 +1,62 @@
+"""The group `code`: a script chains capabilities, and only its result comes back."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from sutler.core.context import Caller, Context
+from sutler.core.data import Json
+from sutler.core.results import json_result
+from sutler.core.tools import Group, LocalTool, RawResult, ToolGroup, object_schema
+from sutler.system.machine import Machine
+from sutler.workshop.tool import MAX_CODE_CHARS, plain_code
+
+if TYPE_CHECKING:
+    from sutler.workshop.interpreter import Interpreter
+
+DEFAULT_SECONDS = 10
+DESCRIPTION = (
+    "Run a one-off Python script that chains capabilities with call(name, arguments) and returns only the value of "
+    "its last expression, so that bulky data stays out of your context. A failed call raises RuntimeError. It has no "
+    "files, network or packages; json, re, csv, math, datetime, collections and itertools can be imported."
+)
+SCHEMA = object_schema(
+    {"code": {"type": "string", "maxLength": MAX_CODE_CHARS}},
+    {
+        "arguments": {"type": "object", "description": "Given to the script as `arguments`."},
+        "timeout": {
+            "type": "number",
+            "minimum": 0.01,
+            "default": DEFAULT_SECONDS,
+            "description": "Seconds for its own work; its calls do not count.",
+        },
+    },
+)
+
+
+class Scripts(ToolGroup):
+    def __init__(self, machine: Machine, caller: Caller) -> None:
+        super().__init__("One-off scripts that chain capabilities.", [LocalTool("run", DESCRIPTION, SCHEMA, self._run)])
+        self._machine = machine
+        self._caller = caller
+
+    @cached_property
+    def _interpreter(self) -> "Interpreter":
+        from sutler.workshop.interpreter import Interpreter
+
+        return Interpreter()
+
+    async def _run(self, given: Json, context: Context) -> RawResult:
+        from sutler.workshop.calls import SCRIPT, calls_for
+
+        code, arguments = plain_code(given["code"]), given.get("arguments", {})
+        seconds = min(given.get("timeout", DEFAULT_SECONDS), self._machine.settings.call_timeout)
+        with calls_for(self._machine, self._caller, context, "script", [SCRIPT, code, arguments], None) as calls:
+            return RawResult(json_result(await self._interpreter.run(code, arguments, calls, seconds)))
+
+    async def close(self) -> None:
+        if "_interpreter" in vars(self):
+            await self._interpreter.close()
+
+
+def group(machine: Machine, caller: Caller) -> Group:
+    return Scripts(machine, caller)

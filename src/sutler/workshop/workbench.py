@@ -1,0 +1,251 @@
+"""From a tool as it was given to a registered one: check, test, ask the owner if need be, and only then register."""
+
+import re
+import time
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from sutler.core.access import NO_ACCESS
+from sutler.core.context import Caller, Context, Reach
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError, not_found
+from sutler.core.results import json_result
+from sutler.core.source import Capability, Effect, Intent, SourceRecord
+from sutler.guard.guard import Guard
+from sutler.guard.policy import PERMIT
+from sutler.system.machine import Machine
+from sutler.workshop import contracts, folders
+from sutler.workshop.blocks import requirements_of
+from sutler.workshop.calls import FOR_THE_OWNER, Calls, calls_for
+from sutler.workshop.examples import parse_examples
+from sutler.workshop.reach import BOTH, grant_name, intent_for, survey
+from sutler.workshop.runner import Runner
+from sutler.workshop.tool import ALIAS, Tool, checked_name
+from sutler.workshop.trial import Trial
+from sutler.workshop.versions import Versions
+
+RECORD = SourceRecord(alias=ALIAS, kind="builtin", origin=f"builtin:{ALIAS}", sandbox="builtin", mount="off")
+
+
+class Workbench:
+    def __init__(self, machine: Machine, caller: Caller, versions: Versions) -> None:
+        self.runner = Runner(machine)
+        self._machine = machine
+        self._caller = caller
+        self._versions = versions
+
+    @cached_property
+    def _guard(self) -> Guard:
+        return Guard(self._machine)
+
+    def intent(self, tool: Tool, context: Context, *, with_reach: bool = True) -> Intent:
+        reach, code_hash = survey(self._caller, tool.full_name, tool.seal, tool.capabilities, context)
+        reasons = [f"A static check found: {flag}" for flag in tool.flags]
+        if self._machine.settings.autonomy == "ask":
+            reasons.append("It runs code on this machine.")
+        if reach == Reach(True, True) and (with_reach or reasons):
+            reasons.append(BOTH)
+        shown = f"It may call: {', '.join(tool.capabilities) or 'nothing'}\nIts code ({tool.language}):\n{tool.code}"
+        effect: Effect = "unmarked" if tool.capabilities else "read"
+        return intent_for(self._machine, tool.full_name, code_hash, effect, reasons, shown, NO_ACCESS)
+
+    async def call(self, tool: Tool, arguments: Json, context: Context) -> Json:
+        program = await self.runner.program(tool.full_name, tool.language, tool.code, context)
+        what = [tool.full_name, tool.seal, arguments]
+        with calls_for(self._machine, self._caller, context, "written", what, tool.capabilities) as calls:
+            seconds = self._machine.settings.call_timeout
+            return json_result(await self.runner.run(program, arguments, calls.call, context, seconds))
+
+    async def write(self, tool: Tool, definitions: Json, context: Context) -> Json:
+        """`definitions` describes the declared capabilities, for a model that is to write the code."""
+        stamped = replace(tool, generated_at=self._now())
+        try:
+            if not tool.code:
+                return await self._without_code(stamped, definitions, context)
+            with self._calls(["write", tool], context) as calls:
+                return await self._submit(stamped, calls)
+        except SutlerError as error:
+            self._audit("write", tool, context, status=error.status, code=error.code)
+            raise
+
+    async def verify(self, name: str, context: Context) -> Json:
+        """Tests what is on disk, or with `NAME@N` an earlier version, and makes it live."""
+        name, restoring, version = name.partition("@")
+        name = checked_name(name)
+        self._versions.catch_up(name)
+        tool = self.version(name, version) if restoring else self._from_disk(name)
+        with self._calls(["verify", tool], context) as calls:
+            stamped = replace(tool, generated_at=tool.generated_at or self._now())
+            answer = await self._submit(stamped, calls, from_disk=not restoring, draft=False)
+        return answer | {"verdict": "verified"}
+
+    def version(self, name: str, number: str) -> Tool:
+        history = {str(tool.version): tool for tool, _ in self._versions.history(name)}
+        if not history:
+            raise self._unknown(name)
+        if number not in history:
+            message = f"{ALIAS}.{name} has no version {number[:20]!r}."
+            raise SutlerError("not_found", message, f"It has: {', '.join(history)}.")
+        return history[number]
+
+    def remove(self, name: str, context: Context) -> Json:
+        name = checked_name(name)
+        history = self._versions.history(name)
+        if not history and not self._versions.folder(name).exists():
+            raise self._unknown(name)
+        full_name, rules = f"{ALIAS}.{name}", self._guard.rules
+        for rule in rules.of(RECORD.identity):
+            if rule.calls == (name,) or any(mark.startswith(PERMIT + grant_name(full_name)) for mark in rule.marks):
+                rules.revoke(rule.id)
+        self._versions.remove(name)
+        self.runner.stop(full_name)
+        if any(tool.environment for tool, _ in history):
+            self._keep_environments(name)
+        self._machine.audit.record("remove", alias=ALIAS, capability=full_name, status="ok", host=context.host)
+        users = [tool.full_name for tool in self._versions.live().values() if full_name in tool.capabilities]
+        note = {"note": f"These tools call it, and will fail: {', '.join(users)}."} if users else {}
+        return {"status": "ok", "alias": full_name, "removed": True, **note}
+
+    def _calls(self, what: list[object], context: Context) -> AbstractContextManager[Calls]:
+        return calls_for(self._machine, self._caller, context, "written", what, ("llm.chat",))
+
+    async def _without_code(self, tool: Tool, definitions: Json, context: Context) -> Json:
+        from sutler.workshop.author import NoModel, write_body
+
+        missing, why = self._missing(tool, context), "With `examples`, a configured model would write it."
+        if tool.examples and not missing:
+            parse_examples(tool)
+            try:
+                with self._calls(["author", replace(tool, generated_at="")], context) as calls:
+                    return await write_body(tool, definitions, calls, partial(self._submit, calls=calls))
+            except NoModel:
+                why = "No model is set up to write it."
+        code = contracts.skeleton(tool.language, tool.capabilities)
+        folder = self._versions.save_draft(replace(tool, code=code), missing)
+        self._audit("write", tool, context, status="draft")
+        return {
+            "status": "ok",
+            "name": tool.full_name,
+            "registered": False,
+            "draft": True,
+            "path": str(folder),
+            "contract": f"{contracts.contract(tool.language)} {contracts.EXAMPLES}",
+            "skeleton": code,
+            "missing_capabilities": list(missing),
+            **({"near_matches": missing} if missing else {}),
+            "next": f"This draft cannot be called. {why} Repeat the call with `code` and `examples`.",
+        }
+
+    async def _submit(self, tool: Tool, calls: Calls, *, from_disk: bool = False, draft: bool = True) -> Json:
+        missing = self._missing(tool, calls.context)
+        try:
+            if missing:
+                raise _missing_error(missing)
+            tool, results = await self._test(tool, calls)
+        except SutlerError as error:
+            live = self._versions.live().get(tool.name)
+            error.details |= {"registered": False, "live_version": live and live.version}
+            if draft:
+                error.details["path"] = str(self._versions.save_draft(tool, missing))
+            if live and error.code not in FOR_THE_OWNER and not self._versions.is_edited(tool.name):
+                error.next += f" Version {live.version} stays live."
+            raise
+        tool = self._versions.register(tool, from_disk=from_disk)
+        if tool.environment:
+            self._keep_environments(tool.name)
+        self._audit("write" if draft else "verify", tool, calls.context, status="ok", version=tool.version)
+        return {
+            "status": "ok",
+            "name": tool.full_name,
+            "registered": True,
+            "version": tool.version,
+            "sha256": folders.sha256_of(tool),
+            "path": str(self._versions.folder(tool.name)),
+            "sandbox": self._machine.processes.backend().name,
+            "capabilities": list(tool.capabilities),
+            "missing_capabilities": [],
+            **({"dependencies": list(tool.pins)} if tool.pins else {}),
+            "results": results,
+            "next": f"Call it with `capability_invoke`, as {tool.full_name}.",
+        }
+
+    async def _test(self, tool: Tool, calls: Calls) -> tuple[Tool, list[object]]:
+        """Reach is asked for last, so that the owner is not troubled with code that fails."""
+        examples, context = parse_examples(tool), calls.context
+        tool = replace(tool, flags=_findings(tool))
+        granted = False
+
+        async def authorise(with_reach: bool = True) -> None:
+            nonlocal granted
+            if not granted and (intent := self.intent(tool, context, with_reach=with_reach)).grant:
+                await self._guard.authorise_call(RECORD, Capability(tool.name, tool.definition), {}, intent, context)
+                granted = True
+
+        await authorise(with_reach=False)
+        program = await self.runner.program(tool.full_name, tool.language, tool.code, context)
+        results = await Trial(tool, program, self.runner, calls, authorise).run(examples)
+        await authorise()
+        prefix = program.setup.prefix
+        return replace(tool, environment=prefix.name if prefix else "", pins=_pins(prefix)), results
+
+    def _missing(self, tool: Tool, context: Context) -> dict[str, list[str]]:
+        known = {*self._caller.names(context), tool.full_name} if tool.capabilities else set()
+        lacking = [name for name in tool.capabilities if name not in known]
+        return {name: not_found("", name, sorted(known), "").details["nearest"] for name in lacking}
+
+    def _from_disk(self, name: str) -> Tool:
+        try:
+            return folders.load(self._versions.folder(name), name)
+        except SutlerError as error:
+            if error.code != "no_file":
+                raise
+            if live := self._versions.live().get(name):  # a lost file comes back, and an edit beside it is kept
+                entry = self._versions.folder(name) / folders.entry_of(live)[0]
+                return replace(live, code=folders.code_in(entry)) if entry.exists() else live
+            raise self._unknown(name) from None
+
+    def _unknown(self, name: str) -> SutlerError:
+        known = [tool.full_name for tool in self._versions.live().values()]
+        return not_found("written tool", f"{ALIAS}.{name}", known, f"`capability_list` of `{ALIAS}` shows them.")
+
+    def _keep_environments(self, name: str) -> None:
+        from sutler.packages.prefixes import Prefixes
+
+        used = {tool.environment for tool, _ in self._versions.history(name) if tool.environment}
+        Prefixes(self._machine).keep(f"{ALIAS}:{name}", *used)
+
+    def _now(self) -> str:
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._machine.clock()))
+
+    def _audit(self, event: str, tool: Tool, context: Context, **fields: object) -> None:
+        about = {"capability": tool.full_name, "sha256": folders.sha256_of(tool), "host": context.host}
+        self._machine.audit.record(event, alias=ALIAS, **about, **fields)
+
+
+def _missing_error(missing: dict[str, list[str]]) -> SutlerError:
+    named = (f"{name[:200]} (nearest: {', '.join(near)})" if near else name[:200] for name, near in missing.items())
+    return SutlerError(
+        "missing_capabilities",
+        f"The tool is not registered, since it declares what does not exist: {'; '.join(named)}.",
+        "Correct the names, or add their source with `capability_add`, and write it again.",
+        missing_capabilities=list(missing),
+        near_matches=missing,
+    )
+
+
+def _findings(tool: Tool) -> tuple[str, ...]:
+    """Its description reaches every later agent, and its dependencies are installed: both get a source's checks."""
+    from sutler.guard.checks import names, wording
+
+    dependencies = requirements_of(tool.code)[0] if tool.language == "python" else []
+    packages = (re.split(r"[^\w.-]", line.strip(), maxsplit=1)[0].lower() for line in dependencies)
+    found = [finding for package in packages for finding in names.package_findings(f"pypi:{package}")]
+    return *wording.findings_in(tool.definition), *found
+
+
+def _pins(prefix: Path | None) -> tuple[str, ...]:
+    lock = (prefix / "requirements.lock").read_text("utf-8") if prefix else ""
+    return tuple(re.findall(r"^[\w.-]+==[^\s\\;]+", lock, re.MULTILINE))

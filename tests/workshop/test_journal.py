@@ -1,0 +1,103 @@
+"""Repeating a call after an approval never repeats a write, and a later identical call is a new one."""
+
+import asyncio
+import time
+
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+LOOP = "for n in (1, 1, 2):\n  call('lab.note', {'n': n})\n  call('lab.post', {'n': n})\n'end'"
+CANNED = [{"replies": {"lab.note": 1, "lab.post": 1}}]
+
+
+async def until_done(open_shop, name, arguments):
+    """The result, and how many approvals it took. Each repeat is in another Sutler."""
+    for approvals in range(10):
+        answer = await (shop := open_shop()).call(name, arguments)
+        if not (isinstance(answer, dict) and answer.get("status") == "needs_approval"):
+            return answer, approvals
+        shop.approve(answer)
+    raise AssertionError("it never finished")
+
+
+async def test_identical_writes_in_a_loop_each_happen_once_and_a_later_call_starts_afresh(shop, open_shop):
+    for round in (1, 2):
+        assert await until_done(open_shop, "code.run", {"code": LOOP}) == ("end", 3)
+        assert shop.made("note") == shop.made("post") == [{"n": 1}, {"n": 1}, {"n": 2}] * round
+
+
+async def test_nested_tools_resume_where_they_stopped(shop, open_shop):
+    inner = 'call lab.note "$1" >&2; call lab.post "$1" | get got.n'
+    await shop.register(inner, "lab.note", "lab.post", name="inner", language="sh", examples=CANNED)
+    script = "call('lab.note', {'n': 0})\n[call('written.inner', {'n': 1}) for _ in 'ab']"
+    assert await until_done(open_shop, "code.run", {"code": script}) == ([1, 1], 2)
+    assert (shop.made("note"), shop.made("post")) == ([{"n": 0}, {"n": 1}, {"n": 1}], [{"n": 1}] * 2)
+
+
+async def test_arguments_that_depend_on_the_clock_or_a_read_do_not_make_a_write_new(shop, open_shop):
+    script = (
+        "import time\ncall('lab.note', {'n': call('lab.echo')['count']})\n"
+        "call('lab.note', {'n': time.time()})\ncall('lab.post', {'n': time.time()})['count']"
+    )
+    assert await until_done(open_shop, "code.run", {"code": script}) == (4, 1)
+
+
+async def test_a_run_that_changes_its_order_is_stopped_before_it_repeats_a_write(open_shop):
+    now = time.time()
+    shop, later = open_shop(), "call('lab.note', {'n': 2})\n  call('lab.note', {'n': 1})"
+    script = f"import time\nif time.time() > {now + 2}:\n  {later}\nelse:\n  call('lab.note', {{'n': 1}})\n"
+    script += "call('lab.post')"
+    shop.approve(await shop.script(script))
+    if shop.made("note") != [{"n": 1}]:
+        pytest.skip("the first run came too late")
+    await asyncio.sleep(now + 2.1 - time.time())
+    assert (await shop.script(script))["code"] == "diverged"
+    assert shop.made("note") == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    "language, code",
+    [
+        ("python", "def main(a):\n  try: call('lab.post')\n  except BaseException: pass\n  finally: call('lab.note')"),
+        ("js", "async function main() { await call('lab.post').catch(() => 0); await call('lab.note') }"),
+        ("sh", "call lab.post || true; call lab.note"),
+        ("script", "try:\n  call('lab.post')\nexcept BaseException:\n  pass\nfinally:\n  call('lab.note')"),
+    ],
+    ids=["python", "js", "sh", "script"],
+)
+async def test_code_cannot_swallow_a_request_or_a_denial(shop, language, code):
+    call = ("code.run", {"code": code}) if language == "script" else ("written.t", {})
+    if language != "script":
+        await shop.register(code, "lab.post", "lab.note", language=language, examples=CANNED)
+    shop.approve(await shop.call(*call), "deny")
+    assert (await shop.call(*call))["code"] == "denied"
+    assert shop.done == []
+
+
+async def test_an_owner_who_comes_late_costs_no_second_write(open_shop):
+    now = [time.time()]
+    shop = open_shop(clock=lambda: now[0])
+    assert (await shop.script(LOOP))["writes_made"] == {"lab.note": 1}
+    now[0] += 3600
+    shop.approve(await shop.script(LOOP), "always")
+    assert await shop.script(LOOP) == "end"
+    assert len(shop.made("note")) == 3
+
+
+async def test_a_call_given_up_during_the_hosts_dialog_is_taken_up_again_but_never_twice_at_once(shop, open_shop):
+    asked = asyncio.Event()
+
+    async def dialog(prompt):
+        asked.set()
+        await asyncio.Event().wait()
+
+    shop.context.confirm, other = dialog, open_shop()
+    first = asyncio.create_task(shop.script(LOOP))
+    await asked.wait()
+    assert (await other.script(LOOP))["code"] == "in_progress"
+    first.cancel()
+    await asyncio.wait([first])
+    other.broker.answer(other.broker.guard.pending()[0].reference, "always")
+    assert await other.script(LOOP) == "end"
+    assert len(shop.made("note")) == len(shop.made("post")) == 3
