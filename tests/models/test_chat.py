@@ -130,7 +130,7 @@ async def test_options_reach_the_service(kind, services, make_llm):
 
 
 async def test_openais_newer_models_get_their_own_name_for_the_limit(services, make_llm):
-    await make_llm({"p": services.table("openai")}).say(model="gpt-5", max_tokens=9)
+    await make_llm({"p": services.table("openai")}).say(model="gpt-6-test", max_tokens=9)
     assert services.seen[0].body["max_completion_tokens"] == 9 and "max_tokens" not in services.seen[0].body
 
 
