@@ -5,6 +5,7 @@ Each host runs in a scratch home, with a dummy key, in a network namespace that 
 
 import contextlib
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,10 @@ GEMINI_SETTINGS = """{
 """
 SUTLER_SETTINGS = 'registry_url = ""\nembedding_model = "off"\nsecret_store = "file"\n'  # Codex passes on no variables
 
+CLAUDE_WORDS = ["-p", "go", "--allowedTools", "mcp__sutler"]
+CODEX_WORDS = ["exec", "--skip-git-repo-check", "-c", 'mcp_servers.sutler.default_tools_approval_mode="approve"', "go"]
+GEMINI_WORDS = ["-m", "gemini-2.5-flash", "--approval-mode", "yolo", "-p", "go"]
+
 SERVER = "sutler.starter/memory"  # the starter catalog pins its version
 CONSIDER = {"task": "remember facts in a knowledge graph"}
 ADD = {"identifier": SERVER}
@@ -87,11 +92,11 @@ class RealHost:
     def install(self, *flags):
         return self.run(*SUTLER, "install", "--yes", "--client", self.program, *flags)
 
-    def converse(self, script, *words):
+    def converse(self, script, *words, beside=()):
         """The requests that offered tools, as the model received them."""
         requests = save(self.sutler.folder / "requests.jsonl", "")
         file = save(self.sutler.folder / "script.json", json.dumps(script))
-        self.run(sys.executable, scripted_model.__file__, file, requests, self.program, *words)
+        self.run(sys.executable, scripted_model.__file__, file, requests, *beside, self.program, *words)
         return [request for request in map(json.loads, requests.read_text().splitlines()) if request.get("tools")]
 
 
@@ -139,7 +144,7 @@ def journey(prefix, third=None):
 def test_claude_code_considers_adds_and_invokes(sutler, downloaded):
     claude = RealHost(sutler, "claude")
     claude.install("--with-hook")
-    requests = claude.converse(journey("mcp__sutler__"), "-p", "go", "--allowedTools", "mcp__sutler")
+    requests = claude.converse(journey("mcp__sutler__"), *CLAUDE_WORDS)
     check_journey(sutler, requests)
     assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
     assert "memory__create_entities" not in offered(requests[-1])
@@ -149,9 +154,7 @@ def test_claude_code_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloade
     claude = RealHost(sutler, "claude")
     claude.install("--hot-mount")
     mounted = "mcp__sutler__memory__create_entities"
-    requests = claude.converse(
-        journey("mcp__sutler__", [mounted, ENTITIES]), "-p", "go", "--allowedTools", "mcp__sutler"
-    )
+    requests = claude.converse(journey("mcp__sutler__", [mounted, ENTITIES]), *CLAUDE_WORDS)
     assert mounted not in offered(requests[1]) and mounted in offered(requests[2])
     check_journey(sutler, requests)
 
@@ -159,8 +162,7 @@ def test_claude_code_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloade
 def test_codex_considers_adds_and_invokes(sutler, downloaded):
     codex = RealHost(sutler, "codex")
     codex.install("--with-hook")
-    owner_agreed = ["-c", 'mcp_servers.sutler.default_tools_approval_mode="approve"', "--dangerously-bypass-hook-trust"]
-    requests = codex.converse(journey("mcp__sutler/"), "exec", "--skip-git-repo-check", *owner_agreed, "go")
+    requests = codex.converse(journey("mcp__sutler/"), *CODEX_WORDS, "--dangerously-bypass-hook-trust")
     check_journey(sutler, requests)
     assert "While you plan, call Sutler" in json.dumps(requests[0]) and "sutler/SKILL.md" in json.dumps(requests[0])
 
@@ -169,11 +171,29 @@ def test_gemini_cli_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloaded
     gemini = RealHost(sutler, "gemini")
     gemini.install("--with-hook")
     mounted = "mcp_sutler_memory__create_entities"
-    words = ["-m", "gemini-2.5-flash", "--approval-mode", "yolo", "-p", "go"]
-    requests = gemini.converse(journey("mcp_sutler_", [mounted, ENTITIES]), *words)
+    requests = gemini.converse(journey("mcp_sutler_", [mounted, ENTITIES]), *GEMINI_WORDS)
     assert mounted not in offered(requests[1]) and mounted in offered(requests[2])
     check_journey(sutler, requests)
     assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
+
+
+@pytest.mark.parametrize(
+    ("program", "prefix", "words"),
+    [
+        ("claude", "mcp__sutler__", CLAUDE_WORDS),
+        ("codex", "mcp__sutler/", CODEX_WORDS),
+        ("gemini", "mcp_sutler_", GEMINI_WORDS),
+    ],
+    ids=PROGRAMS,
+)
+def test_a_host_reaches_the_shared_sutler_with_its_token(sutler, downloaded, program, prefix, words):
+    host = RealHost(sutler, program)
+    host.install("--shared")
+    own = shlex.join(SUTLER)
+    resident = f'{own} serve --http 8765 & until {own} doctor; do kill -0 $! || exit; done; "$@"'
+    check_journey(sutler, host.converse(journey(prefix), *words, beside=["sh", "-c", resident, "sh"]))
+    callers = {record["host"].partition("/")[0] for record in sutler.audit("call")}
+    assert callers == {f"token:installed-{PROGRAMS[program][0]}"}
 
 
 def test_claude_code_gives_a_subagent_and_its_summary_their_phases_skills(sutler):

@@ -60,7 +60,7 @@ async def test_a_revoked_token_is_replaced_and_going_back_to_a_command_revokes_i
 
 async def test_no_token_is_issued_without_the_owner_or_a_file_to_hold_it(sutler, tokens):
     save(sutler.home / ".cursor/mcp.json", "{ broken")
-    assert command("install", "--shared", "--yes", "--client", "codex").exit_code == 3
+    assert command("install", "--shared", "--yes", "--client", "codex", "--project", sutler.project).exit_code == 3
     assert share("codex", "--dry-run").exit_code == 0
     assert "cannot be a project" in share("codex", "--project", sutler.home).stderr
     assert "sutler token create" in share("cursor").stdout

@@ -13,8 +13,8 @@ from sutler.hosts.serverfile import is_toml
 from sutler.system.home import Home
 
 OWNER_VERBS = (
-    *("approve", "rule add", "secret set", "login", "token create", "trigger add"),
-    *("console", "import", "node", "uninstall"),
+    *("approve", "rule add", "secret set", "login", "token create", "console"),
+    *("trigger add", "trigger resume", "trigger retry", "import", "node", "uninstall"),
 )
 
 

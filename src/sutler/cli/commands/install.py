@@ -47,8 +47,8 @@ def install(
 
     if (port or project) and not shared:
         raise typer.BadParameter("--port and --project go with --shared.")
-    if shared and not dry_run:
-        require_terminal("install --shared")
+    if project and not dry_run:
+        require_terminal("install --shared --project")
     options = Options(with_hook, hot_mount, (port or DEFAULT_PORT) if shared else None, project)
     with reported(as_json), Setup() as setup:
         hosts = chosen_hosts(client) or present_hosts(setup.home)
