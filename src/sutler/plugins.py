@@ -19,10 +19,24 @@ from sutler.core.source import Effect
 from sutler.core.tools import LocalTool, RawResult, object_schema
 
 __all__ = [
-    *("Plugin", "Json", "SutlerError"),
-    *("Context", "RawResult", "Reach", "object_schema"),
-    *("ChatReply", "ChatRequest", "Message", "Provider", "ProviderInfo", "ToolCall", "ToolSpec"),
-    *("AdapterFactory", "Event", "Subscription", "TriggerAdapter"),
+    "AdapterFactory",
+    "ChatReply",
+    "ChatRequest",
+    "Context",
+    "Event",
+    "Json",
+    "Message",
+    "Plugin",
+    "Provider",
+    "ProviderInfo",
+    "RawResult",
+    "Reach",
+    "Subscription",
+    "SutlerError",
+    "ToolCall",
+    "ToolSpec",
+    "TriggerAdapter",
+    "object_schema",
 ]
 
 _ALIAS = re.compile(r"(?!.*__|(?:results|written|capability|sutler)$)[A-Za-z0-9](?:[\w-]{0,30}[A-Za-z0-9])?", re.ASCII)

@@ -59,7 +59,7 @@ def tenants(home: Home) -> list[str]:
 
 
 def gather(places: Iterable[Shelf]) -> Found:
-    found, paths = Found(), dict[str, Path]()
+    found, known = Found(), dict[str, Skill]()
 
     def skipped(path: Path, error: Exception) -> None:
         found.problems.append(visible(f"{path} is skipped: {getattr(error, 'strerror', None) or error}.", keep=""))
@@ -77,9 +77,9 @@ def gather(places: Iterable[Shelf]) -> Found:
         for name in names[:MAX_ENTRIES]:
             try:
                 if skill := _read(shelf, root, name):
-                    if skill.id in paths:
-                        raise ValueError(f"{paths[skill.id]} has the same name")
-                    paths[skill.id] = root / name
+                    if skill.id in known:
+                        raise ValueError(f"{known[skill.id].path} has the same name")
+                    known[skill.id] = skill
                     found.skills.append(skill)
             except (OSError, ValueError) as error:
                 skipped(root / name, error)
@@ -118,5 +118,5 @@ def _read(shelf: Shelf, root: Path, name: str) -> Skill | None:
     within = (folder or root) if wary else None
     if within and is_hidden(confined(path, within).relative_to(root)):
         raise ValueError("it is a link to a file that holds credentials")
-    skill = parse(read_bytes(path, MAX_TEXT_BYTES, within), shelf.origin, path, folder)
+    skill = parse(read_bytes(path, MAX_TEXT_BYTES, within), shelf.origin, root / name, folder)
     return skill if skill.phases or not shelf.shared else None

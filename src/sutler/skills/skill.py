@@ -32,8 +32,8 @@ class Skill(msgspec.Struct, frozen=True, kw_only=True):
     description: str
     phases: tuple[str, ...]
     body: str
-    path: Path  # of its SKILL.md, or of the plain file
-    folder: Path | None  # None for a plain file
+    path: Path  # its folder or plain file on the shelf, which may be a link
+    folder: Path | None  # resolved; None for a plain file
     frontmatter: Json  # of `document`
     document: str  # as a standard SKILL.md: the file itself, when it is one
 
@@ -80,7 +80,7 @@ def parse(data: bytes, origin: str, path: Path, folder: Path | None) -> Skill:
     front, body, exact = _split(re.sub(r"\r\n?", "\n", written))
     if not (body := visible(body.strip())):
         raise ValueError("it has no text")
-    if not (name := slug(folder.name if folder else path.stem)):
+    if not (name := slug(path.name if folder else path.stem)):
         raise ValueError("its name has no letter or digit")
     phases = _phases(front) or (() if folder else tuple(filter(None, [phase_of(path.stem)])))
     given = front.get("description")

@@ -1,0 +1,141 @@
+"""Listing, reading, deleting and turning off skills."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sutler.cli.output import AsJson, note, say, table
+from sutler.cli.running import answer, require_terminal
+from sutler.core.context import Context
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError, not_found
+from sutler.core.text import summary
+
+if TYPE_CHECKING:
+    from sutler.app import App
+    from sutler.skills.skill import Skill
+
+Name = Annotated[str, typer.Argument(help="Its name, or origin/name.")]
+Token = Annotated[str | None, typer.Option(metavar="NAME", help="Take the skills that this token's holder saved.")]
+
+
+def register(cli: typer.Typer) -> None:
+    group = typer.Typer(help="List, show, delete and turn off skills.", rich_markup_mode=None)
+    group.callback(invoke_without_command=True)(_list_by_default)
+    group.command("list")(list_skills)
+    for verb in (show, delete, off, on):
+        group.command()(verb)
+    cli.add_typer(group, name="skill")
+
+
+def _list_by_default(command: typer.Context, as_json: AsJson = False) -> None:
+    if command.invoked_subcommand is None:
+        list_skills(as_json)
+
+
+def list_skills(as_json: AsJson = False) -> None:
+    """List the skills of this project, with what was skipped and why."""
+
+    async def work(app: "App", context: Context) -> Json:
+        from sutler.skills import selection, shelves
+
+        home, settings, found = app.machine.home, app.machine.settings, app.skills.everything(context.project, None)
+        held = [(skill, "") for skill in found.skills]
+        for tenant in shelves.tenants(home):
+            saved = shelves.gather([shelves.saved(home, tenant)])
+            held += ((skill, tenant.removeprefix("token:")) for skill in saved.skills)
+            found.problems += saved.problems
+        off = shelves.turned_off(home) | {one.id for one, _ in held if one.origin == "saved" and not settings.learn}
+        phases = {phase for skill in found.skills for phase in skill.phases}
+        dropped = {skill.id for phase in phases for skill in app.skills.for_phase(phase, context).dropped}
+        skills = [
+            _about(skill)
+            | {"state": "off" if skill.id in off else "over budget" if skill.id in dropped else "on"}
+            | {"tokens": selection.tokens(skill), "token": token or None}
+            for skill, token in held
+        ]
+        return {"status": "ok", "skills": skills, "budget": settings.skill_budget, "problems": found.problems}
+
+    answer(work, as_json, _show_skills)
+
+
+def show(name: Name, token: Token = None, as_json: AsJson = False) -> None:
+    """Print a skill."""
+
+    async def work(app: "App", context: Context) -> Json:
+        skill = _one(app, context, name, token)
+        return {"status": "ok", **_about(skill), "text": skill.body}
+
+    answer(work, as_json, lambda it: say(f"{it['name']} ({it['path']})\n{it['description']}\n\n{it['text']}"))
+
+
+def delete(name: Name, token: Token = None, as_json: AsJson = False) -> None:
+    """Delete a skill that an agent saved, or one of your own in the state folder."""
+
+    async def work(app: "App", context: Context) -> Json:
+        import shutil
+
+        from sutler.skills.shelves import turn
+
+        skill = _one(app, context, name, token)
+        if skill.origin not in ("saved", "owner"):
+            next = f"Turn it off with `sutler skill off {skill.id}`."
+            raise SutlerError("not_allowed", f"{skill.id} is not in Sutler's state folder, so it stays.", next)
+        if skill.origin == "owner":
+            require_terminal("skill delete")
+        try:
+            (shutil.rmtree(skill.path) if skill.folder and not skill.path.is_symlink() else skill.path.unlink())
+        except OSError as error:
+            raise SutlerError("bad_file", f"{skill.path} cannot be deleted: {error.strerror}.", "Check it.") from error
+        turn(app.machine.home, skill.id, on=True)
+        return {"status": "ok", "deleted": skill.id}
+
+    answer(work, as_json, lambda done: say(f"Deleted {done['deleted']}."))
+
+
+def off(name: Name, token: Token = None, as_json: AsJson = False) -> None:
+    """Keep a skill from every agent."""
+    _turn(name, token, as_json, on=False)
+
+
+def on(name: Name, token: Token = None, as_json: AsJson = False) -> None:
+    """Turn a skill on again."""
+    require_terminal("skill on")
+    _turn(name, token, as_json, on=True)
+
+
+def _turn(name: str, token: str | None, as_json: bool, *, on: bool) -> None:
+    async def work(app: "App", context: Context) -> Json:
+        from sutler.skills.shelves import turn
+
+        skill = _one(app, context, name, token)
+        turn(app.machine.home, skill.id, on=on)
+        return {"status": "ok", "name": skill.id, "state": "on" if on else "off"}
+
+    answer(work, as_json, lambda done: say(f"{done['name']} is {done['state']}."))
+
+
+def _one(app: "App", context: Context, name: str, token: str | None) -> "Skill":
+    from sutler.skills.library import named
+
+    skills = app.skills.everything(context.project, f"token:{token}" if token else "").skills
+    if not (found := named(skills, name)):
+        raise not_found("skill", name, (skill.id for skill in skills), "`sutler skill list` shows them.")
+    if len(found) > 1:
+        raise SutlerError("ambiguous", "Several skills have that name.", f"Say {' or '.join(one.id for one in found)}.")
+    return found[0]
+
+
+def _about(skill: "Skill") -> Json:
+    about = {"name": skill.id, "origin": skill.origin, "phases": list(skill.phases)}
+    return about | {"description": skill.description, "path": str(skill.path)}
+
+
+def _show_skills(listed: Json) -> None:
+    def row(skill: Json) -> list[object]:
+        name = skill["name"] + (f" (--token {skill['token']})" if skill["token"] else "")
+        return [name, " ".join(skill["phases"]), skill["tokens"], skill["state"], summary(skill["description"], 70)]
+
+    table(["skill", "phase", "tokens", "state", "description"], map(row, listed["skills"]))
+    for problem in listed["problems"]:
+        note(f"Warning: {problem}")

@@ -1,0 +1,114 @@
+"""The stored recipes: templates that worked, and fixes. Each belongs to one tenant and one source."""
+
+import json
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from sutler.core.data import Json, decode, digest
+from sutler.core.source import Capability, SourceRecord
+from sutler.system.machine import Machine
+
+if TYPE_CHECKING:
+    from sutler.skills.learned import Note
+
+KEPT_EACH = 12  # templates, and fixes, of one capability; those used longest ago go first
+SHOWN_EACH = 3
+MAX_CHARS = 4000
+MIGRATIONS = [
+    """CREATE TABLE recipes (
+        tenant TEXT NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, identity TEXT NOT NULL, schema TEXT NOT NULL,
+        body TEXT NOT NULL, count INTEGER NOT NULL, used REAL NOT NULL,
+        PRIMARY KEY (tenant, name, kind, identity, schema, body))"""
+]
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    tenant: str
+    name: str
+    kind: str  # template or fix
+    body: Json
+    count: int
+    used: float
+
+    def shown(self) -> Json:
+        return self.body | {"worked": self.count}
+
+    def listed(self) -> Json:
+        used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.used))
+        return {"name": self.name, "kind": self.kind, **self.shown(), "last": used, "tenant": self.tenant}
+
+
+class Recipes:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._store = machine.store
+        self._store.migrate("skills", MIGRATIONS)
+
+    def add(self, notes: Iterable["Note"]) -> None:
+        rows = [self._row(note) for note in notes]
+        with self._store.transaction() as db:
+            upsert = "ON CONFLICT DO UPDATE SET count = count + excluded.count, used = excluded.used"
+            db.executemany(f"INSERT INTO recipes VALUES (?, ?, ?, ?, ?, ?, ?, ?) {upsert}", rows)
+            db.executemany(
+                "DELETE FROM recipes WHERE rowid IN (SELECT rowid FROM recipes WHERE tenant = ? AND name = ?"
+                f" AND kind = ? ORDER BY used DESC, count DESC LIMIT -1 OFFSET {KEPT_EACH})",
+                {row[:3] for row in rows},
+            )
+
+    def worked(self, tenant: str) -> dict[str, int]:
+        sql = "SELECT name, sum(count) FROM recipes WHERE tenant = ? AND kind = 'template' GROUP BY name"
+        return dict(self._store.rows(sql, tenant))
+
+    def of(self, name: str, tenant: str) -> list[Recipe]:
+        return self._select("tenant = ? AND name = ?", tenant, name)
+
+    def all(self, name: str = "") -> list[Recipe]:
+        """Every tenant's. `name` is an alias or a capability."""
+        return self._select(*_by_name(name))
+
+    def shown(self, record: SourceRecord, capability: Capability, tenant: str) -> Json:
+        """Fields for `describe`. What was learned under another input schema is left out."""
+        key = tenant, f"{record.alias}.{capability.name}", record.identity, _schema_digest(capability)
+        recipes, shown = self._select("tenant = ? AND name = ? AND identity = ? AND schema = ?", *key), {}
+        for kind, field in (("template", "examples"), ("fix", "fixes")):
+            if some := [recipe.shown() for recipe in recipes if recipe.kind == kind][:SHOWN_EACH]:
+                shown[field] = some
+        return shown
+
+    def delete(self, name: str = "") -> int:
+        condition, *parameters = _by_name(name)
+        with self._store.transaction() as db:
+            return db.execute(f"DELETE FROM recipes WHERE {condition}", parameters).rowcount
+
+    def forget(self, identity: str) -> None:
+        self._store.rows("DELETE FROM recipes WHERE identity = ?", identity)
+
+    def _select(self, condition: str, *parameters: str) -> list[Recipe]:
+        columns, order = "tenant, name, kind, body, count, used", "name, kind DESC, count DESC, used DESC"
+        rows = self._store.rows(f"SELECT {columns} FROM recipes WHERE {condition} ORDER BY {order}", *parameters)
+        return [Recipe(tenant, name, kind, decode(body), count, used) for tenant, name, kind, body, count, used in rows]
+
+    def _row(self, note: "Note") -> tuple[object, ...]:
+        """Redacted as well, since a server can put a secret into its own schema."""
+        body: Json = {"arguments": note.template}
+        if failure := note.failure:
+            body |= {"error": failure.error, "failed": failure.template, "changed": note.changed}
+        text = json.dumps(self._machine.secrets.redact(body), sort_keys=True)
+        if len(text) > MAX_CHARS:
+            text = json.dumps(body | dict.fromkeys(body.keys() - {"error"}, "<too large to keep>"), sort_keys=True)
+        name, kind = f"{note.record.alias}.{note.capability.name}", "fix" if failure else "template"
+        schema = _schema_digest(note.capability)
+        return note.tenant, name, kind, note.record.identity, schema, text, note.count, self._machine.clock()
+
+
+def _schema_digest(capability: Capability) -> str:
+    return digest(capability.definition.get("inputSchema"))[:16]
+
+
+def _by_name(name: str) -> tuple[str, ...]:
+    if not name:
+        return ("1",)
+    return ("name = ?", name) if "." in name else ("instr(name, ?) = 1", f"{name}.")
