@@ -1,6 +1,7 @@
 """What one caller can find: the capabilities that it sees, entries, and what this machine knows of each."""
 
 import functools
+from collections.abc import Iterable
 
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import Stored
@@ -42,7 +43,9 @@ def installed(broker: Broker) -> list[tuple[str, str]]:
 class Finder:
     """Made for one request."""
 
-    def __init__(self, broker: Broker, context: Context, agents: list[Entry]) -> None:
+    def __init__(
+        self, broker: Broker, context: Context, agents: list[Entry], skills: Iterable[tuple[str, str]] = ()
+    ) -> None:
         self._broker = broker
         self._agents = {agent.name: agent for agent in agents}
         self._evidence = broker.evidence.latest()
@@ -58,12 +61,12 @@ class Finder:
         for number, (alias, group) in enumerate(broker.builtins.visible(context)):
             capabilities = group.capabilities(context)
             self._builtins |= {f"{alias}.{capability.name}": (group, capability) for capability in capabilities}
-            offers = [offer(alias, capability) for capability in capabilities]
-            self.lots[lot := f"({alias} {number})"] = Lot(tuple(offers), functools.partial(Stock, offers))
+            stamp = tuple((capability.name, capability.description) for capability in capabilities)
+            self.lots[lot := f"({alias} {number})"] = Lot(stamp, functools.partial(_offered, alias, capabilities))
             self._favour[lot] = 0 if group.lacks() else CONNECTED
-        self._skills = dict(broker.learned.skills(context))
-        if skills := [Offer(storable(name), storable(about)) for name, about in self._skills.items()]:
-            self.lots[SKILLS], self._favour[SKILLS] = Lot(tuple(skills), lambda: Stock(skills)), CONNECTED
+        self._skills = dict(skills)
+        if saved := [Offer(storable(name), storable(about)) for name, about in self._skills.items()]:
+            self.lots[SKILLS], self._favour[SKILLS] = Lot(tuple(saved), lambda: Stock(saved)), CONNECTED
         for name, calls in broker.learned.worked(context).items():
             self._favour[name] = self._favour.get(name, 0) + WORKED * min(OFTEN, calls.bit_length())
 
@@ -128,7 +131,11 @@ class Finder:
 
 def _stock_of(stored: Stored) -> Stock:
     """What is held back is not searched: its text is what the owner has yet to see."""
-    return Stock([offer(stored.record.alias, capability) for capability in stored.offered])
+    return _offered(stored.record.alias, stored.offered)
+
+
+def _offered(alias: str, capabilities: list[Capability]) -> Stock:
+    return Stock([offer(alias, capability) for capability in capabilities])
 
 
 def _names(entry: Entry) -> set[str]:

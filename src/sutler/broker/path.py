@@ -195,4 +195,4 @@ class CallPath:
         )
         if not isinstance(target, str):
             ending = outcome.get("code") or outcome["status"]
-            self._broker.learned.observe(target.record, target.capability, arguments, context, ending)
+            self._broker.learned.observe(target.record, target.capability, arguments, context, ending, target.source)

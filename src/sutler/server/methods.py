@@ -9,7 +9,7 @@ from sutler.core import mcp
 from sutler.core.data import Json, dumps
 from sutler.core.errors import Refusal, SutlerError, not_found
 from sutler.core.results import blocks, json_result
-from sutler.server import relays
+from sutler.server import relays, skills
 from sutler.server.announcing import KINDS
 from sutler.server.exchange import LEVELS, Exchange
 from sutler.server.tools import DEFINITIONS, INSTRUCTIONS, TOOLS, call_tool
@@ -44,7 +44,7 @@ async def initialize(session: "Session", exchange: Exchange) -> Json:
 
 async def discover(session: "Session", exchange: Exchange) -> Json:
     about = {"instructions": INSTRUCTIONS, "_meta": {mcp.SERVER_INFO: mcp.SUTLER}}
-    return {"supportedVersions": mcp.REVISIONS, "capabilities": ABILITIES, **about}
+    return {"supportedVersions": mcp.REVISIONS, "capabilities": ABILITIES | {"extensions": skills.EXTENSION}, **about}
 
 
 async def ping(session: "Session", exchange: Exchange) -> Json:
@@ -123,16 +123,22 @@ async def list_extras(session: "Session", exchange: Exchange) -> Json:
     await session.settled()
     key = relays.LISTS[exchange.method]
     items = relays.listed(session.mounted(exchange.modern), key)
+    if key == "prompts":
+        items = [*skills.prompts(session, session.context(exchange, "native")), *items]
     session.announcer.listed(exchange.method.partition("/")[0], exchange.modern)
     return {key: session.broker.machine.secrets.redact(items) if items else items}
 
 
 async def get_prompt(session: "Session", exchange: Exchange) -> Json:
-    return await relays.get_prompt(session.broker, session.context(exchange, "native"), exchange.params)
+    context = session.context(exchange, "native")
+    own = skills.get_prompt(session, context, exchange.params)
+    return own or await relays.get_prompt(session.broker, context, exchange.params)
 
 
 async def on_resource(session: "Session", exchange: Exchange) -> Json:
     context, uri = session.context(exchange, "native"), exchange.params.get("uri")
+    if exchange.method == "resources/read" and (own := skills.read(session, context, uri)):
+        return own
     try:
         result = await relays.on_resource(session.broker, context, exchange.method, uri)
     except Refusal as refused:
@@ -161,6 +167,7 @@ _COMMON: dict[str, Method] = {
     "resources/read": on_resource,
     "completion/complete": complete,
     **dict.fromkeys(relays.LISTS, list_extras),
+    **skills.METHODS,
 }
 MODERN_METHODS: dict[str, Method] = _COMMON | {"server/discover": discover, "subscriptions/listen": listen}
 LEGACY_METHODS: dict[str, Method] = _COMMON | {
