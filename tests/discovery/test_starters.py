@@ -39,7 +39,7 @@ CALLS = {
     "excel": ("create_workbook", {"path": "new.xlsx"}, "new.xlsx"),
     "postgres": None,
     "duckdb": ("execute_query", {"sql": "select port from 'tides.csv'"}, "Brest"),
-    "playwright": ("browser_take_screenshot", {}, "image/png"),
+    "playwright": ("browser_take_screenshot", {"scale": "css"}, "image/png"),
     "echarts": ("generate_bar_chart", {"data": [{"category": "Brest", "value": 7}]}, "image/png"),
     "context7": None,
     "duckduckgo": None,
@@ -77,7 +77,8 @@ def test_a_starter_works_at_its_pinned_version(sutler, site, name):
     flags = ["--access", json.dumps(access), "--settings", json.dumps(settings), "--alias", "it"]
     added = sutler.json("add", listed.entry.name, *flags, timeout=500)
     assert added["status"] == "ok", added
-    assert added["version"] == listed.entry.version and added["verdict"] != "degraded" and added["total"], added
+    assert added["verdict"] != "degraded", added["warnings"][0]
+    assert added["version"] == listed.entry.version and added["total"], added
     if CALLS[name]:
         tool, arguments, expected = CALLS[name]
         filled = json.dumps(arguments).replace("{SITE}", f"http://{site}").replace("{PROJECT}", str(sutler.project))

@@ -44,7 +44,7 @@ _kept: WeakKeyDictionary[Broker, OrderedDict[object, tuple[float, Found]]] = Wea
 
 async def consider(broker: Broker, context: Context, task: str | Sequence[str], limit: int = 5) -> Json:
     tasks, limit = _subtasks(task), check_limit(limit)
-    finder = Finder(broker, context, await broker.listed_agents())
+    finder = Finder(broker, context, await broker.listed_agents(), broker.learned.skills(context))
     stamp = finder.stamp, broker.catalog.revision
     founds = await asyncio.gather(*(_find(broker, finder, stamp, text, limit) for text in tasks))
     advice = [_advise(broker, context, finder, text, found, limit) for text, found in zip(tasks, founds, strict=True)]
