@@ -27,7 +27,7 @@ class Document:
                 raise self._uncertain(
                     f"`{_dotted(keys[:depth])}` is not {'a list' if isinstance(key, int) else 'an object'}"
                 )
-            members = dict(enumerate(found)) if isinstance(key, int) else found
+            members: Any = dict(enumerate(found)) if isinstance(key, int) else found
             if key not in members:
                 return None
             found = members[key]
