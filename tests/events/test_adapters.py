@@ -151,7 +151,25 @@ async def test_the_files_of_a_folder_that_is_moved_in_are_reported(sutler):
     async with running("files", {"patterns": ["*.md"]}, project=sutler.project) as events:
         (sutler.folder / "new").rename(sutler.project / "new")
         await until(lambda: events)
-    assert [(event.type, event.payload["path"]) for event in events] == [("file.created", "new/deep/a.md")]
+        (sutler.project / "new" / "deep" / "b.md").touch()
+        await until(lambda: len(events) > 1)
+    assert [(event.type, event.payload["path"]) for event in events] == [
+        ("file.created", f"new/deep/{name}.md") for name in "ab"
+    ]
+
+
+async def test_no_file_is_missed_while_folders_come_and_go(sutler):
+    paths = {f"{n}/inner/{n}.txt" for n in range(30)}
+    async with running("files", {}, project=sutler.project) as events:
+        for path in paths:
+            (sutler.project / "passing").mkdir()
+            (sutler.project / path).parent.mkdir(parents=True)
+            (sutler.project / path).touch()
+            await asyncio.sleep(0.05)
+            (sutler.project / "passing").rmdir()
+        await until(lambda: paths <= {event.payload["path"] for event in events})
+    created = [event.payload["path"] for event in events if event.type == "file.created"]
+    assert sorted(created) == sorted(paths)
 
 
 async def test_one_file_is_followed_through_an_editors_rename(sutler):

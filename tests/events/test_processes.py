@@ -15,6 +15,7 @@ import pytest
 
 from tests.events.rig import SECRETS, hook, post, signed
 from tests.support.gitea import running_gitea
+from tests.support.resident import Resident
 from tests.support.scratch import eventually, free_port, text
 
 
@@ -44,6 +45,20 @@ def test_the_owner_makes_a_webhook_at_a_terminal_and_the_listener_takes_only_tha
     assert SECRETS["standard"].encode() not in b"".join(path.read_bytes() for path in sutler.state.glob("state.db*"))
     assert sutler.run("trigger", "remove", "hook").returncode == 0
     assert post(port, *signed("standard", {}, "2")) == 404
+
+
+def test_a_resident_sutler_takes_webhooks_for_one_token(sutler):
+    token = sutler.json("token", "create", "bot")["token"]
+    sutler.configure(triggers=[hook("", token="bot")])
+    resident = Resident(sutler)
+    headers, body = signed("github", {"n": 1})
+    replies = [
+        resident.http.post(f"{resident.base}/hooks/hook", headers=headers, content=sent) for sent in (body, body, b"{}")
+    ]
+    assert [reply.status_code for reply in replies] == [202, 409, 401]
+    assert [
+        event["payload"] for event in resident.answer(token, "capability_invoke", name="events.wait")["events"]
+    ] == [{"n": 1}]
 
 
 def test_a_sutler_with_no_triggers_loads_nothing_for_them(sutler):
@@ -118,8 +133,11 @@ def test_a_push_to_gitea_runs_a_written_tool_once_and_wakes_a_waiting_agent(sutl
     port = free_port()
     sutler.configure(webhook_listener=str(port))
     host, _other = sutler.serve(), sutler.serve()
-    code = "def main(message):\n    return {'shout': message.strip().upper()}\n"
-    written = host.answer("capability_write", name="shout", description="Shout a commit message.", code=code)
+    code = "def main(args):\n    return {'shout': args['message'].strip().upper()}\n"
+    examples = [{"arguments": {"message": "a"}, "expect": {"shout": "A"}}]
+    written = host.answer(
+        "capability_write", name="shout", description="Shout a commit message.", code=code, examples=examples
+    )
     assert written["status"] == "ok", written
     action = ("--invoke", "written.shout", "--from-event", "message=payload.commits[0].message")
     add = ("trigger", "add", "push", "--webhook", "gitea", "--filter", "type == 'gitea.push'", *action)

@@ -75,7 +75,12 @@ class Events:
         await Duty(self.machine, self).run()
 
     async def webhook(self, path: str, headers: Mapping[str, str], body: bytes) -> tuple[int, Json]:
-        triggers = [trigger for trigger, _ in self.current()]
+        """The HTTP status and the body of the answer."""
+        try:
+            triggers = [trigger for trigger, _ in self.current()]
+        except SutlerError as error:
+            warn(f"A webhook was refused: {error.message}")
+            return 503, hooks.UNAVAILABLE.answer()
         return await hooks.deliver(self.machine, self.intake, triggers, path, headers, body)
 
     def notice(self, record: Json) -> None:

@@ -76,7 +76,8 @@ class Inbox:
 
     def read(self, context: Context, after: int, *, seen_through: int = 0, name: str = "", limit: int = 20) -> Page:
         """Marks what it returns as delivered. Up to `seen_through`, events that are so marked are passed over."""
-        scope, events, numbers, more = scope_of(context), [], [], False
+        scope, events, more = scope_of(context), [], False
+        numbers: list[int] = []
         room, cursor = self._machine.settings.max_result_chars * 0.8 or MAX_INBOX_BYTES, self.bounds(scope)[1]
         for number, sources, size in self._store.rows(
             """SELECT number, sources, size FROM events WHERE scope = ? AND number > ? AND number <= ?

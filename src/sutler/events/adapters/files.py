@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any
@@ -16,11 +16,9 @@ from typing import Any
 import msgspec
 
 from sutler.core.events import Event, Subscription
+from sutler.events.adapters.tree import Tree
 from sutler.system.home import Home
 
-QUIET_MS = 100  # changes are gathered until there is a pause this long,
-GATHER_MS = 1000  # or for this long at most
-LOOK_MS = 300  # how often the folder is checked to be the same one
 JOIN_SECONDS = 3
 
 
@@ -86,45 +84,18 @@ class FilesAdapter:
 
     def _watch(self, tell: Callable[..., None], ready: asyncio.Event) -> None:
         try:
-            import watchfiles
-
-            first = _identity(self._folder)
-            for changes in watchfiles.watch(
-                self._folder,
-                watch_filter=None,
-                recursive=self._folder == self._target,
-                debounce=GATHER_MS,
-                step=QUIET_MS,
-                rust_timeout=LOOK_MS,
-                yield_on_timeout=True,
-                stop_event=self._stopping,
-                ignore_permission_denied=True,
-            ):
+            tree = Tree(self._folder, lambda path: self._is_wanted(path, folder=True), self._stopping)
+            for batch in tree.batches():
                 if not ready.is_set():
                     tell(ready.set)
-                kinds: dict[str, set[str]] = {}
-                for kind, path in changes:
-                    kinds.setdefault(path, set()).add(kind.name)
-                    for inner in self._files_in(path) if kind.name == "added" else ():
-                        kinds.setdefault(inner, set()).add("added")
-                for path in sorted(path for path in kinds if self._is_wanted(Path(path))):
-                    tell(self._subscription.emit, Change(path, frozenset(kinds[path])))
-                gone = "deleted" in kinds.get(str(self._folder), ())  # a new folder may get the same inode
-                if gone or _identity(self._folder) != first:
-                    raise FileNotFoundError(f"{self._folder} was removed or replaced")
+                for path in sorted(path for path in batch if self._is_wanted(Path(path))):
+                    tell(self._subscription.emit, Change(path, frozenset(batch[path])))
                 if self._folder != self._target and self._target.is_dir():
                     raise IsADirectoryError(f"{self._target} has become a folder")
         except Exception as error:
             tell(self._subscription.fail, error)
         finally:
             tell(ready.set)
-
-    def _files_in(self, new: str) -> Iterator[str]:
-        """A new folder is watched only once it is noticed, and by then it may hold files."""
-        if self._is_wanted(Path(new), folder=True) and not os.path.islink(new):
-            for folder, inner, names in os.walk(new):
-                inner[:] = [name for name in inner if self._is_wanted(Path(folder, name), folder=True)]
-                yield from (os.path.join(folder, name) for name in names)
 
     def _is_wanted(self, path: Path, *, folder: bool = False) -> bool:
         if path == self._folder or not path.is_relative_to(self._target) or path.is_relative_to(self._state):
@@ -136,7 +107,7 @@ class FilesAdapter:
             return False
         if options.patterns and not folder and not _matches(inner, options.patterns, (inner.name,)):
             return False
-        # The watcher follows links, so where a path really leads counts too.
+        # Where a path really leads counts too.
         return self._subscription.by_owner or all(map(self._is_open_to_agents, (path, Path(os.path.realpath(path)))))
 
     def _is_open_to_agents(self, path: Path) -> bool:
@@ -155,8 +126,3 @@ def _matches(inner: PurePath, patterns: tuple[str, ...], names: tuple[str, ...])
 
 def _has_dot(inner: PurePath) -> bool:
     return any(part.startswith(".") for part in inner.parts)
-
-
-def _identity(folder: Path) -> tuple[int, int]:
-    status = folder.stat()
-    return status.st_dev, status.st_ino
