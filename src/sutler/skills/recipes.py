@@ -18,7 +18,7 @@ KEPT_EACH = 12  # templates, and fixes, of one capability; those used longest ag
 SHOWN_EACH = 3
 MAX_CHARS = 4000
 MIGRATIONS = [
-    """CREATE TABLE recipes (
+    """CREATE TABLE learned (
         tenant TEXT NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, identity TEXT NOT NULL, schema TEXT NOT NULL,
         body TEXT NOT NULL, count INTEGER NOT NULL, used REAL NOT NULL,
         PRIMARY KEY (tenant, name, kind, identity, schema, body))"""
@@ -51,15 +51,15 @@ class Recipes:
         rows = [self._row(note) for note in notes]
         with self._store.transaction() as db:
             upsert = "ON CONFLICT DO UPDATE SET count = count + excluded.count, used = excluded.used"
-            db.executemany(f"INSERT INTO recipes VALUES (?, ?, ?, ?, ?, ?, ?, ?) {upsert}", rows)
+            db.executemany(f"INSERT INTO learned VALUES (?, ?, ?, ?, ?, ?, ?, ?) {upsert}", rows)
             db.executemany(
-                "DELETE FROM recipes WHERE rowid IN (SELECT rowid FROM recipes WHERE tenant = ? AND name = ?"
+                "DELETE FROM learned WHERE rowid IN (SELECT rowid FROM learned WHERE tenant = ? AND name = ?"
                 f" AND kind = ? ORDER BY used DESC, count DESC LIMIT -1 OFFSET {KEPT_EACH})",
                 {row[:3] for row in rows},
             )
 
     def worked(self, tenant: str) -> dict[str, int]:
-        sql = "SELECT name, sum(count) FROM recipes WHERE tenant = ? AND kind = 'template' GROUP BY name"
+        sql = "SELECT name, sum(count) FROM learned WHERE tenant = ? AND kind = 'template' GROUP BY name"
         return dict(self._store.rows(sql, tenant))
 
     def of(self, name: str, tenant: str) -> list[Recipe]:
@@ -81,14 +81,14 @@ class Recipes:
     def delete(self, name: str = "") -> int:
         condition, *parameters = _by_name(name)
         with self._store.transaction() as db:
-            return db.execute(f"DELETE FROM recipes WHERE {condition}", parameters).rowcount
+            return db.execute(f"DELETE FROM learned WHERE {condition}", parameters).rowcount
 
     def forget(self, identity: str) -> None:
-        self._store.rows("DELETE FROM recipes WHERE identity = ?", identity)
+        self._store.rows("DELETE FROM learned WHERE identity = ?", identity)
 
     def _select(self, condition: str, *parameters: str) -> list[Recipe]:
         columns, order = "tenant, name, kind, body, count, used", "name, kind DESC, count DESC, used DESC"
-        rows = self._store.rows(f"SELECT {columns} FROM recipes WHERE {condition} ORDER BY {order}", *parameters)
+        rows = self._store.rows(f"SELECT {columns} FROM learned WHERE {condition} ORDER BY {order}", *parameters)
         return [Recipe(tenant, name, kind, decode(body), count, used) for tenant, name, kind, body, count, used in rows]
 
     def _row(self, note: "Note") -> tuple[object, ...]:
