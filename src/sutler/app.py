@@ -37,12 +37,6 @@ OWN_EVENTS = {"add", "update", "remove", "changed", "crash", "approve", "deny"} 
 TRIGGERS_AFTER_SECONDS = 0.5  # the host's first requests go first
 
 
-def _landed(module: str) -> bool:  # TEMPORARY
-    import pathlib
-
-    return (pathlib.Path(__file__).parent / (module.replace(".", "/") + ".py")).exists()
-
-
 class App:
     def __init__(self, machine: Machine | None = None) -> None:
         if machine is None:
@@ -56,11 +50,7 @@ class App:
             guard=lambda: _load("guard.guard:Guard")(machine),
             discovery=lambda: _load("discovery.discovery:Discovery")(machine),
             listed_agents=lambda: _load("connectors.a2a.directory:listed_agents")(machine),
-            learned=lambda: (
-                _load("skills.learned:Learned")(machine, lambda: self.skills)
-                if _landed("skills.learned")
-                else _Nothing()
-            ),
+            learned=lambda: _load("skills.learned:Learned")(machine, lambda: self.skills),
             problems=self._problems,
         )
         machine.audit.listeners.append(self._on_audit)
@@ -95,8 +85,7 @@ class App:
     def serve_in_background(self) -> None:
         """Start what runs for as long as this process serves."""
         self.broker.tasks.start(self.broker.watch())
-        if _landed("events.events"):
-            self.broker.tasks.start(self._run_triggers())
+        self.broker.tasks.start(self._run_triggers())
 
     async def close(self) -> None:
         try:
@@ -130,7 +119,7 @@ class App:
         await self.events.run()
 
     def _on_audit(self, record: Json) -> None:
-        if record["event"] in OWN_EVENTS and _landed("events.events"):
+        if record["event"] in OWN_EVENTS:
             self.events.notice(record)
 
     def _connector(self, kind: str) -> Connector:
@@ -144,7 +133,7 @@ class App:
             group: Group = _load(f"primitives.{alias}:group")(machine)
             return group
 
-        groups = {
+        return {
             "results": lambda: _load("broker.results:Results")(self.broker.handles, machine.settings.max_result_chars),
             **{alias: partial(primitive, alias) for alias in PRIMITIVES},
             "llm": lambda: _load("models.group:group")(self.models),
@@ -153,20 +142,6 @@ class App:
             "events": lambda: _load("events.group:group")(self.events),
             "skills": lambda: _load("skills.group:group")(self.skills, self.broker.learned, self.broker.path),
         }
-        where = {
-            "results": "broker.results",
-            "llm": "models.group",
-            "written": "workshop.written",
-            "code": "workshop.scripts",
-            "events": "events.group",
-            "skills": "skills.group",
-        }
-        return {k: v for k, v in groups.items() if _landed(where.get(k, f"primitives.{k}"))}
-
-
-class _Nothing:  # TEMPORARY
-    def __getattr__(self, name):
-        return lambda *a: {} if name in ("worked", "guidance", "examples") else [] if name == "skills" else None
 
 
 def _load(place: str) -> Any:

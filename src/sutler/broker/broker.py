@@ -121,7 +121,7 @@ class Broker:
             await asyncio.sleep(WATCH_SECONDS)
             self.pool.sweep()
             try:
-                self.catalog.refresh()
+                self.catalog.refresh(thorough=True)
             except SutlerError as error:
                 if trouble != (trouble := error.message):
                     warn(trouble)

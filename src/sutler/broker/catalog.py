@@ -76,14 +76,18 @@ class Catalog:
         self.listeners: list[Callable[[], None]] = []  # told of a change by any process
         self.config: str | None = None  # the `mcpServers` file that this process serves, or ""; None sees them all
         self._store = store
+        self._stamp = b""
 
-    def refresh(self) -> None:
-        revision = self._store.value("SELECT revision FROM catalog_clock")
+    def refresh(self, *, thorough: bool = False) -> None:
+        if (stamp := self._store.stamp.read()) == self._stamp and not thorough:
+            return
+        revision, self._stamp = self._store.value("SELECT revision FROM catalog_clock"), stamp
         if revision == self.revision:
             return
-        known, self.sources, self.revision = self.sources, {}, revision
         columns = "alias, record, total, held, has_extras, error, generation, revision"
-        for row in self._store.rows(f"SELECT {columns} FROM sources ORDER BY position"):
+        rows = self._store.rows(f"SELECT {columns} FROM sources ORDER BY position")
+        known, self.sources, self.revision = self.sources, {}, revision
+        for row in rows:
             if (stored := known.get(alias := row[0])) and stored.revision == row[-1]:
                 self.sources[alias] = stored
             elif record := _read_record(alias, row[1]):

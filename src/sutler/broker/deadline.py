@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,37 +12,73 @@ from sutler.core.context import Consent, Context
 from sutler.core.data import Json
 
 
+class Deadlines:
+    """One timer for all running calls: a timer each would cost a quick call a tenth of its time."""
+
+    def __init__(self, seconds: float, redact: Callable[[Any], Any]) -> None:
+        self.seconds = seconds
+        self.redact = redact
+        self.running: set[Deadline] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self, deadline: "Deadline") -> None:
+        self.running.add(deadline)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(min(1, self.seconds / 10), self._check)
+
+    def _check(self) -> None:
+        self._timer, limit = None, time.monotonic() - self.seconds
+        for deadline in list(self.running):
+            if deadline.asking or deadline.since > limit:
+                self.watch(deadline)
+            else:
+                self.running.discard(deadline)
+                deadline.expired = deadline.task.cancel()
+
+
 class Deadline:
-    """`context` is the one to give the source: all that it sends to the host through it is redacted."""
+    """Raises TimeoutError from its `with`. It yields the context for the source, which redacts all sent through it."""
 
-    __slots__ = ("_asking", "_outer", "_redact", "_seconds", "context", "timeout")
+    __slots__ = ("_all", "_outer", "asking", "expired", "since", "task")
 
-    def __init__(self, context: Context, seconds: float, redact: Callable[[Any], Any]) -> None:
-        self.timeout = asyncio.timeout(seconds)
+    def __init__(self, deadlines: Deadlines, context: Context) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.task = task
+        self.since = time.monotonic()
+        self.asking = 0
+        self.expired = False
+        self._all = deadlines
         self._outer = context
-        self._seconds = seconds
-        self._redact = redact
-        self._asking = 0
-        self.context = msgspec.structs.replace(
-            context,
+
+    def __enter__(self) -> Context:
+        self._all.watch(self)
+        outer = self._outer
+        return msgspec.structs.replace(
+            outer,
             progress=self._progress,
-            ask=context.ask and self._ask,
-            notify=context.notify and self._notify,
-            confirm=context.confirm and self._confirm,
+            ask=outer.ask and self._ask,
+            notify=outer.notify and self._notify,
+            confirm=outer.confirm and self._confirm,
         )
 
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        self._all.running.discard(self)
+        if self.expired and not self.task.uncancel() and kind is asyncio.CancelledError:
+            raise TimeoutError from error
+
     def _progress(self, done: float, total: float | None, message: str | None) -> None:
-        self._restart()
-        self._outer.report(done, total, message and self._redact(message))
+        self.since = time.monotonic()
+        self._outer.report(done, total, message and self._all.redact(message))
 
     def _notify(self, method: str, params: Json) -> None:
         assert self._outer.notify
-        self._outer.notify(method, self._redact(params))
+        self._outer.notify(method, self._all.redact(params))
 
     async def _ask(self, method: str, params: Json, key: str = "") -> Json:
         assert self._outer.ask
         with self._paused():
-            return await self._outer.ask(method, self._redact(params), key)
+            return await self._outer.ask(method, self._all.redact(params), key)
 
     async def _confirm(self, prompt: str) -> Consent | None:
         assert self._outer.confirm
@@ -50,14 +87,9 @@ class Deadline:
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
-        self._asking += 1
-        self._restart()
+        self.asking += 1
         try:
             yield
         finally:
-            self._asking -= 1
-            self._restart()
-
-    def _restart(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the call is already over
-            self.timeout.reschedule(None if self._asking else asyncio.get_running_loop().time() + self._seconds)
+            self.asking -= 1
+            self.since = time.monotonic()

@@ -6,14 +6,14 @@ import time
 from typing import TYPE_CHECKING
 
 from sutler.broker import bounding
-from sutler.broker.deadline import Deadline
+from sutler.broker.deadline import Deadline, Deadlines
 from sutler.broker.hints import corrected_add, explain
 from sutler.broker.resolve import Target, all_names, resolve
 from sutler.broker.validation import Validators
 from sutler.core.context import MAX_DEPTH, Context, Reach
 from sutler.core.data import Json
 from sutler.core.errors import NeedsInput, StartFailure, SutlerError
-from sutler.core.results import text_of
+from sutler.core.results import blocks, text_of
 from sutler.core.source import Intent
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class CallPath:
         self.validators = Validators()
         self._broker = broker
         self._machine = broker.machine
+        self._deadlines = Deadlines(broker.machine.settings.call_timeout, broker.machine.secrets.redact)
 
     async def call(self, name: str | Target, arguments: Json, context: Context, select: str | None = None) -> Json:
         """An MCP tool result. Raises SutlerError. A probe passes the Target of a source that is not stored yet."""
@@ -106,13 +107,12 @@ class CallPath:
         return target, intent
 
     async def _execute(self, target: Target, arguments: Json, context: Context) -> Json:
-        seconds, instance = self._machine.settings.call_timeout, target.instance
-        deadline = Deadline(context, seconds, self._machine.secrets.redact)
+        seconds, instance = self._deadlines.seconds, target.instance
         if instance:
             instance.busy += 1
         try:
-            async with deadline.timeout:
-                result = await target.source.call(target.capability, arguments, deadline.context)
+            with Deadline(self._deadlines, context) as watched:
+                result = await target.source.call(target.capability, arguments, watched)
         except TimeoutError:
             message = f"{target.name} gave no answer and no progress for {seconds:g} s, so it was cancelled."
             raise SutlerError("timeout", message, "It may have run. The owner can raise `call_timeout`.") from None
@@ -160,10 +160,10 @@ class CallPath:
         return bounding.marked(result, bounding.WARNING, mismatch) if mismatch else result
 
     def _confinement_hint(self, target: Target, result: Json) -> Json:
-        text = text_of(result)
-        if not (result.get("isError") or _FAILED.search(text[:200].partition("\n")[0])):
-            return {}
-        return corrected_add(target.record, target.source.lacked(text[:8000]))
+        opening = content[0].get("text") if (content := blocks(result)) else None
+        if result.get("isError") or (isinstance(opening, str) and _FAILED.search(opening[:200].partition("\n")[0])):
+            return corrected_add(target.record, target.source.lacked(text_of(result)[:8000]))
+        return {}
 
     def _mismatch(self, target: Target, result: Json) -> str | None:
         """A result that breaks its own outputSchema is evidence and a warning, and is still delivered."""
@@ -195,4 +195,8 @@ class CallPath:
         )
         if not isinstance(target, str):
             ending = outcome.get("code") or outcome["status"]
-            self._broker.learned.observe(target.record, target.capability, arguments, context, ending, target.source)
+            seen = target.record, target.capability, arguments, context, ending, target.source
+            if context.door == "mount":  # after the answer has gone out
+                asyncio.get_running_loop().call_soon(self._broker.learned.observe, *seen)
+            else:
+                self._broker.learned.observe(*seen)

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 
 MAX_BYTES = 64 << 20  # of one message or document
 MAX_NESTING = 200
+_CONTAINERS = frozenset({dict, list})
 
 
 def dumps(value: Any) -> str:
@@ -47,6 +48,8 @@ def digest(value: Any) -> str:
 
 
 def check_nesting(value: Any, what: str) -> None:
+    if type(value) is dict and _CONTAINERS.isdisjoint(map(type, value.values())):
+        return
     level = [value]
     for _ in range(MAX_NESTING + 1):
         level = [

@@ -22,6 +22,9 @@ from sutler.guard.waiting import WaitingAdds, needs_input
 from sutler.system.machine import Machine
 from sutler.system.secrets import LOGIN
 
+PASS_SECONDS = 1  # how long a decision that a call is free stands, if nothing is written to the state meanwhile
+KEPT_PASSES = 1000
+
 
 class Guard:
     prompt = staticmethod(prompt)
@@ -33,6 +36,8 @@ class Guard:
         self._pins = Pins(machine)
         self._used: set[str] = set()  # references whose "host" rule this process has applied
         self._plans: dict[str, SourceRecord] = {}  # by alias: as last authorised, while its add goes on
+        # Calls that needed nobody → all that this rested on, and from when to when it stands.
+        self._passed: dict[tuple[str, str, str], tuple[object, float, float]] = {}
         self.rules = Rules(machine)
         self.configured = ConfiguredRules(machine.settings.rules)
         self.waiting = WaitingAdds(machine)
@@ -129,11 +134,20 @@ class Guard:
         *,
         primitive: bool = False,
     ) -> None:
+        call = record.alias, capability.name, context.host
+        facts, now = (self._machine.store.stamp.read(), record, intent, context.project), self._machine.clock()
+        if (passed := self._passed.get(call)) and passed[0] == facts and passed[1] <= now < passed[2]:
+            return
         source, intent, standing, own = self._lacking(record, capability, intent, context, primitive)
         if standing or own:
             project = _project(context)
             action = actions.call_action(record, source, capability, arguments, intent, project, standing, own)
             await self._approvals.obtain(action, context)
+        elif not intent.destination and intent.access is NO_ACCESS:
+            if len(self._passed) >= KEPT_PASSES:
+                self._passed.clear()
+            ends = (rule.until for rule in self._rules_for(record, self._inspector.inspect(record)[0]) if rule.until)
+            self._passed[call] = facts, now, min((now + PASS_SECONDS, *ends))
 
     def is_free(self, record: SourceRecord, capability: Capability, context: Context) -> bool:
         """Whether a probe may call it without anyone being asked."""

@@ -182,7 +182,7 @@ class Session:
 
     def _passed_on(self, meta: Json, modern: bool) -> Json:
         """A request's `_meta`, less what belongs to this hop."""
-        passed = {
+        passed = meta and {
             key: value for key, value in meta.items() if key != "progressToken" and not key.startswith(mcp.RESERVED)
         }
         level = meta.get(mcp.LOG_LEVEL) if modern else self.log_level

@@ -152,9 +152,8 @@ async def call_tool(broker: Broker, context: Context, tool: str, given: Json) ->
     broker.path.validators.check_arguments(tool, schema, arguments)
     verb = tool.removeprefix("capability_")
     if verb == "invoke":
-        return await broker.path.call(
-            arguments["name"], arguments.get("arguments", {}), context, arguments.get("select")
-        )
+        name, select = arguments["name"], arguments.get("select")
+        return await broker.path.call(name, arguments.get("arguments", {}), context, select)
     if verb == "list":
         answer = import_module("sutler.broker.listing").list_sources(broker, context, **arguments)
     else:

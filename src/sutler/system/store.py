@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sutler.core.errors import SutlerError
+from sutler.system.stamp import Stamp
 
 BUSY_SECONDS = 20
 
@@ -20,6 +21,7 @@ class Store:
         with self._translated():
             path.parent.mkdir(parents=True, exist_ok=True)
             self.db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+            self.stamp = Stamp(path.with_name(f"{path.name}-stamp"))
             self._enter_wal()
             self.db.execute("PRAGMA synchronous = NORMAL")
             self.db.execute("CREATE TABLE IF NOT EXISTS migrations (room TEXT PRIMARY KEY, version INTEGER NOT NULL)")
@@ -42,6 +44,7 @@ class Store:
             return
         with self._translated():
             self.db.execute("BEGIN IMMEDIATE")
+            before = self.db.total_changes
             try:
                 yield self.db
                 self.db.execute("COMMIT")
@@ -49,14 +52,21 @@ class Store:
                 if self.db.in_transaction:
                     self.db.execute("ROLLBACK")
                 raise
+            finally:
+                if self.db.total_changes != before:
+                    self.stamp.renew()
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
         """Run one statement, which may also write."""
+        before = self.db.total_changes
         try:
             return self.db.execute(sql, parameters).fetchall()
         except sqlite3.DatabaseError:
             with self._translated():
                 raise
+        finally:
+            if self.db.total_changes != before:
+                self.stamp.renew()
 
     def value(self, sql: str, *parameters: Any) -> Any:
         """The first column of the first row, or None."""
@@ -65,6 +75,7 @@ class Store:
 
     def close(self) -> None:
         self.db.close()
+        self.stamp.close()
 
     def _version(self, room: str, steps: Sequence[str]) -> int:
         version: int = self.value("SELECT version FROM migrations WHERE room = ?", room) or 0
@@ -90,8 +101,10 @@ class Store:
             yield
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
-        except sqlite3.DatabaseError as error:
-            damaged = not isinstance(error, sqlite3.OperationalError)
+        except (sqlite3.DatabaseError, OSError) as error:
+            if isinstance(error, OSError) and hasattr(self, "stamp"):  # the caller's own, from inside a transaction
+                raise
+            damaged = not isinstance(error, sqlite3.OperationalError | OSError)
             next = "Restore it from a backup, or move it away." if damaged else "Check the disk and try again."
             code = "damaged_state" if damaged else "bad_state"
             raise SutlerError(code, f"{self.path} cannot be used: {error}.", next) from error

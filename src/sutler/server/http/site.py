@@ -59,7 +59,7 @@ class Site:
         if why := self._address.refuses(headers.get("host", ""), headers.get("origin")):
             raise Rejected(403, why)
         if path == "/healthz":
-            self._app.broker.catalog.refresh()  # fails when the state does
+            self._app.broker.catalog.refresh(thorough=True)  # fails when the state does
             status = "draining" if self.draining else "ok"
             await respond(send, 503 if self.draining else 200, {"status": status, "version": __version__})
         elif self.draining:
