@@ -77,7 +77,8 @@ def parse(data: bytes, origin: str, path: Path, folder: Path | None) -> Skill:
         written = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    front, body, exact = _split(re.sub(r"\r\n?", "\n", written))
+    # Text pasted from a web page has no-break spaces, which YAML does not take for spaces.
+    front, body, exact = _split(re.sub(r"\r\n?", "\n", written).replace("\u00a0", " "))
     if not (body := visible(body.strip())):
         raise ValueError("it has no text")
     if not (name := slug(path.name if folder else path.stem)):
@@ -86,7 +87,7 @@ def parse(data: bytes, origin: str, path: Path, folder: Path | None) -> Skill:
     given = front.get("description")
     about = given if isinstance(given, str) and given.strip() else body.partition("\n")[0].lstrip("#-* ") or name
     description = summary(visible(summary(about, MAX_DESCRIPTION)), MAX_DESCRIPTION)
-    if not (folder and exact and front.get("name") == name and about is given and written.startswith("---")):
+    if not (folder and exact and front.get("name") == name and about is given and _is_plain(written)):
         front = {"name": name, "description": description}
         front |= {"metadata": {"phase": " ".join(phases)}} if phases else {}
         written = document(front, body)
@@ -129,12 +130,19 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("--", "-\\u002d")
 
 
+def _is_plain(written: str) -> bool:
+    """Whether any reader finds the frontmatter that was parsed here."""
+    return written.startswith("---") and "\u00a0" not in written[3:].partition("\n---")[0]
+
+
 def _split(text: str) -> tuple[Json, str, bool]:
     """The frontmatter, the body, and whether the frontmatter was valid as written."""
     if not (found := _FRONTMATTER.match(text)):
         if re.match(r"\s*---[ \t]*\n\s*[\w-]+:", text):
             raise ValueError("its frontmatter has no closing `---` line")
         return {}, text, False
+    if control := re.search(r"[\x00-\x08\x0b-\x1f]", found[1]):  # the parser would silently drop what follows
+        raise ValueError(f"its frontmatter holds the control character {control[0]!r}")
     exact = True
     try:
         front = load_yaml(found[1])
