@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sutler.core.access import Access
 from sutler.system.logs import StderrLog
+from sutler.system.tasks import lent
 
 if TYPE_CHECKING:
     from sutler.system.reaper import Tree
@@ -49,9 +50,9 @@ class Child:
 
     async def connect(self, on_output: Callable[[bytes], None], on_error: Callable[[bytes], None]) -> None:
         loop, process = asyncio.get_running_loop(), self.tree.process
-        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-        self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_error), process.stderr))
-        self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_output), process.stdout))
+        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, lent(process.stdin))
+        self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_error), lent(process.stderr)))
+        self._outputs.append(await loop.connect_read_pipe(lambda: _Reader(on_output), lent(process.stdout)))
 
     def write(self, data: bytes) -> None:
         """Never blocks. What is written to a child that has gone is dropped; `wait` tells of that."""

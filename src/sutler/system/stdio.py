@@ -8,6 +8,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+from sutler.system.tasks import lent
+
 FLUSH_SECONDS = 5
 
 
@@ -30,11 +32,11 @@ class Stdio(asyncio.Protocol):
         # Files, terminals and Windows pipes cannot be polled, or not safely: threads serve those.
         if _is_pipe(outgoing):
             ending = _Ending(self._output_closed)
-            self._pipe, _ = await self._loop.connect_write_pipe(lambda: ending, os.fdopen(outgoing, "wb", 0))
+            self._pipe, _ = await self._loop.connect_write_pipe(lambda: ending, lent(os.fdopen(outgoing, "wb", 0)))
         else:
             threading.Thread(target=self._write_blocking, args=(outgoing,), daemon=True).start()
         if _is_pipe(incoming):
-            await self._loop.connect_read_pipe(lambda: self, os.fdopen(incoming, "rb", 0))
+            await self._loop.connect_read_pipe(lambda: self, lent(os.fdopen(incoming, "rb", 0)))
         else:
             threading.Thread(target=self._read_blocking, args=(incoming,), daemon=True).start()
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from sutler.core.errors import SutlerError
 from sutler.core.text import visible
@@ -18,6 +19,18 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(main)
+
+
+def lent(pipe: IO[bytes] | None) -> IO[bytes]:
+    """A pipe for the running loop to own and close.
+
+    uvloop closes the descriptor and then the file object, which by then may close another thread's descriptor.
+    """
+    assert pipe
+    if not type(asyncio.get_running_loop()).__module__.startswith("uvloop"):
+        return pipe
+    with pipe:
+        return open(os.dup(pipe.fileno()), pipe.mode, 0, closefd=False)
 
 
 def warn(message: str) -> None:
