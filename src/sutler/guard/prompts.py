@@ -30,8 +30,9 @@ def prompt(request: Request, *, full: bool = False, offer: bool = True) -> str:
     return "\n".join(lines + [f"  {label:<8}{meaning}" for label, meaning in answers.items()])
 
 
-def describe(action: Action, project: str, *, full: bool = False) -> str:
-    facts = {
+def facts(action: Action, project: str) -> dict[str, str]:
+    """What would run and what it would reach, a line for each label."""
+    known = {
         "Source": f"{action.origin} {action.version}".strip(),
         "Settings": action.settings and json.dumps(action.settings, ensure_ascii=False),
         "Code hash": action.code_hash[:16],
@@ -40,7 +41,11 @@ def describe(action: Action, project: str, *, full: bool = False) -> str:
         "Goes to": action.destination,
         "Project": project or "none",
     }
-    lines = [f"  {label + ':':<11}{_line(value)}" for label, value in facts.items() if value]
+    return {label: _line(value) for label, value in known.items() if value}
+
+
+def describe(action: Action, project: str, *, full: bool = False) -> str:
+    lines = [f"  {label + ':':<11}{value}" for label, value in facts(action, project).items()]
     if action.kind == "call":
         arguments = action.arguments if full else shortened(action.arguments, MAX_SHOWN_TEXT)
         lines += ["  Arguments:", *_quoted(_json(arguments))]

@@ -12,6 +12,7 @@ import typer
 
 from sutler.cli.output import note, say
 from sutler.cli.running import require_terminal, run
+from sutler.cli.screen import has_screen
 from sutler.cli.typed import interruptible
 from sutler.core.context import Context
 from sutler.core.errors import SutlerError, not_found
@@ -113,7 +114,7 @@ class _Visit:
 
     def __init__(self, loopback: "Loopback", browser: bool) -> None:
         self._loopback = loopback
-        self._browser = browser and _has_screen()
+        self._browser = browser and has_screen()
 
     async def show(self, url: str) -> None:
         note(f"\nOpen this in a browser:\n\n  {url}\n")
@@ -141,10 +142,3 @@ class _Visit:
     def _pasted(self, line: str) -> None:
         if line.strip() and not self._loopback.offer(line):
             note(f"That is not the end of this login. Paste the whole URL, from {self._loopback.redirect_uri} on:")
-
-
-def _has_screen() -> bool:
-    """Without one, a text browser would take over the terminal."""
-    if any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")):
-        return True
-    return sys.platform in ("darwin", "win32") and "SSH_CONNECTION" not in os.environ

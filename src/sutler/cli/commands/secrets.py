@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from sutler.core.source import SourceRecord
 
 Alias = Annotated[str, typer.Argument(help="The source's alias.")]
-KEPT = {"keyring": "in the OS keyring", "file": "in a file that only you can read", "reference": "as a reference"}
 
 
 def register(cli: typer.Typer) -> None:
@@ -44,7 +43,9 @@ def set_secret(
     """Bind a secret to one source. This is also your consent to the add that waits for it."""
     if reference is not None and not reference.startswith(REFERENCES):
         raise typer.BadParameter("a value would stay in your shell's history: leave it out, and type it when asked")
-    if not name.strip() or "=" in name or not name.isprintable() or name.startswith("login:"):
+    from sutler.broker.secrets import give_secret, is_name
+
+    if not is_name(name):
         raise typer.BadParameter("give the secret's name alone, such as API_KEY", param_hint="NAME")
     require_terminal("secret set")
 
@@ -53,10 +54,7 @@ def set_secret(
         _show_receiver(app, record, name, always)
         with interruptible():
             value = _entered(name, reference)
-        app.machine.secrets.set(record.identity, name, value)
-        app.broker.guard.consent(record, always=always)
-        app.broker.restart(record.identity)
-        _report(app, record, name)
+        _report(app, record, name, give_secret(app.broker, record, name, value, always=always))
 
     run(work)
 
@@ -90,6 +88,8 @@ def remove(
     """Forget a secret, and stop the running copies of its source."""
 
     async def work(app: "App", context: Context) -> Json:
+        from sutler.broker.secrets import forget_secret
+
         listed = _listed(app, context)
         found = [
             (identity, item) for identity, item in listed if item["alias"] == alias and name in (None, item["name"])
@@ -100,9 +100,7 @@ def remove(
         if not (found := [(identity, item) for identity, item in found if item["place"] != "config"]):
             raise SutlerError("configured", "That comes from config.toml.", "Delete its [[secrets]] entry there.")
         for identity, item in found:
-            app.machine.secrets.remove(identity, item["name"])
-            app.machine.audit.record("secret", status="removed", alias=alias, name=item["name"])
-            app.broker.restart(identity)
+            forget_secret(app.broker, identity, alias, item["name"])
         return {"status": "ok", "alias": alias, "removed": [item["name"] for _, item in found]}
 
     answer(work, as_json, lambda done: say(f"Removed {', '.join(done['removed'])} from {alias}."))
@@ -153,15 +151,13 @@ def _entered(name: str, reference: str | None) -> str:
     return value
 
 
-def _report(app: "App", record: "SourceRecord", name: str) -> None:
+def _report(app: "App", record: "SourceRecord", name: str, place: str) -> None:
+    from sutler.broker.secrets import KEPT
     from sutler.guard.waiting import command_for
     from sutler.system.redaction import SHORTEST
 
-    secrets = app.machine.secrets
-    place = next(binding.place for binding in secrets.bindings(record.identity) if binding.name == name)
-    app.machine.audit.record("secret", status="set", alias=record.alias, origin=record.origin, name=name, place=place)
     try:
-        if len(secrets.get(record.identity, name) or "") < SHORTEST:
+        if len(app.machine.secrets.get(record.identity, name) or "") < SHORTEST:
             note("Warning: a value this short cannot be redacted.")
     except SutlerError as error:
         note(f"Warning: {error.message}")

@@ -1,0 +1,100 @@
+"""`sutler console`. The link that opens it goes to the owner's terminal and browser, and nowhere else."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from sutler.cli.output import note, say
+from sutler.cli.running import require_terminal, run
+from sutler.cli.screen import has_screen
+from sutler.core.context import Context
+
+if TYPE_CHECKING:
+    from sutler.app import App
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(console)
+
+
+def console(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The loopback port to serve it on; 0 is any.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the link here, if this machine has a screen.")] = True,
+    at: Annotated[
+        str | None, typer.Option(metavar="URL", help="Only make a link, for the console of this `serve --http`.")
+    ] = None,
+) -> None:
+    """Open the owner's console: approvals, sources, search and activity."""
+    if at and port:
+        raise typer.BadParameter("choose --at or --port, not both")
+    resident = _origin(at) if at else None
+    require_terminal("console")
+
+    async def work(app: "App", context: Context) -> None:
+        from sutler.console.passes import LINK_SECONDS, Passes
+
+        passes = Passes(app.machine)
+
+        def show_link(origin: str, opening: bool) -> None:
+            link = passes.link(origin, context.project)
+            _tell(f"This link works once, within {LINK_SECONDS // 60} minutes:\n\n  {link}\n")
+            if opening and has_screen():
+                import webbrowser
+
+                threading.Thread(target=webbrowser.open, args=(link,), daemon=not resident).start()
+
+        if resident:
+            show_link(resident, browser)
+            return
+
+        from sutler.console.alone import serve_alone
+        from sutler.server.signals import on_stop_signal
+
+        stopping = on_stop_signal()
+        async with serve_alone(app, port) as origin:
+            show_link(origin, browser)
+            _tell("Press Enter for another link, and Ctrl-C to stop the console.")
+            _on_enter(lambda: show_link(origin, False))
+            await stopping.wait()
+
+    run(work)
+
+
+def _tell(text: str) -> None:
+    """On whichever stream is the terminal, so that a pipe or a file never gets a link."""
+    (say if sys.stdout.isatty() else note)(text)
+
+
+def _on_enter(action: Callable[[], None]) -> None:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def read_lines() -> None:
+        """Past Python's buffer, whose lock a waiting thread would still hold at exit."""
+        with contextlib.suppress(OSError, RuntimeError):
+            while os.read(sys.stdin.fileno(), 1 << 16):
+                loop.call_soon_threadsafe(action)
+
+    threading.Thread(target=read_lines, daemon=True).start()
+
+
+def _origin(text: str) -> str:
+    """As a browser would write it. A port alone, or HOST:PORT, is plain HTTP."""
+    from sutler.console.gate import is_loopback
+
+    text = f"127.0.0.1:{text}" if text.isdecimal() else text
+    try:
+        url = urlsplit(text.lower() if "://" in text else f"http://{text.lower()}")
+        usual = url.port == {"http": 80, "https": 443}[url.scheme]
+    except (KeyError, ValueError):
+        raise typer.BadParameter("give a port, or a URL such as https://sutler.example", param_hint="--at") from None
+    if not url.hostname or url.username or (url.scheme == "http" and not is_loopback(url.netloc)):
+        raise typer.BadParameter("it must be a loopback address, or a host with https", param_hint="--at")
+    return f"{url.scheme}://{url.netloc.rpartition(':')[0] if usual else url.netloc}"

@@ -1,0 +1,76 @@
+"""Giving a source a secret or a login, which is also the owner's consent to the source that was displayed."""
+
+import asyncio
+from importlib import import_module
+
+from starlette.responses import Response
+
+from sutler.broker.secrets import KEPT, forget_secret, give_secret, is_name
+from sutler.console.chores import Chore
+from sutler.console.inbox import SecretCard
+from sutler.console.rendering import url
+from sutler.console.visit import Visit
+from sutler.core.data import Json
+from sutler.core.errors import SutlerError, not_found
+from sutler.core.source import SourceRecord
+from sutler.system.redaction import SHORTEST
+
+
+async def set_secret(visit: Visit) -> Response:
+    """The value is taken as typed: a reference such as `cmd:` would let a page run a command outside the sandbox."""
+    record, name, value = _receiver(visit), visit.field("name"), visit.field("value")
+    if not is_name(name):
+        raise SutlerError("bad_name", "That cannot name a secret.", "Give its name alone, such as API_KEY.")
+    place = give_secret(visit.broker, record, name, value, always=bool(visit.field("always")), literal=True)
+    short = " A value this short cannot be redacted." if len(value) < SHORTEST else ""
+    return visit.done(f"{name} is stored {KEPT[place]}.{short}")
+
+
+async def remove_secret(visit: Visit) -> Response:
+    record, name = _receiver(visit), visit.field("name")
+    places = {binding.name: binding.place for binding in visit.broker.machine.secrets.bindings(record.identity)}
+    if name not in places:
+        raise not_found("secret", name, places, "Reload the page.")
+    if places[name] == "config":
+        raise SutlerError("configured", "That comes from config.toml.", "Delete its [[secrets]] entry there.")
+    forget_secret(visit.broker, record.identity, record.alias, name)
+    return visit.done(f"Removed it from {record.alias}.")
+
+
+async def log_in(visit: Visit) -> Response:
+    broker, record, always = visit.broker, _receiver(visit), bool(visit.field("always"))
+    resume = visit.field("resume")
+
+    async def work(chore: Chore) -> Json:
+        chore.progress(0, None, "finding where to log in")
+        await asyncio.to_thread(import_module, "sutler.connectors.remote.oauth.flow")  # loads the SDK: a second
+        from sutler.connectors.remote.oauth import flow
+        from sutler.connectors.remote.oauth.clients import Choices
+        from sutler.connectors.remote.oauth.loopback import Loopback
+
+        async def show(link: str) -> None:
+            if not link.startswith(("https://", "http://")):
+                raise SutlerError("login_failed", "Its login page is not a web address.", "Tell its operator.")
+            chore.progress(0, None, "waiting for you")
+            chore.link, chore.offer = link, loopback.offer
+
+        async with Loopback(await flow.usual_port(broker.machine, record)) as loopback:
+            login = await flow.log_in(broker.machine, record, loopback.redirect_uri, show, loopback.expect, Choices())
+        broker.guard.consent(record, always=always)
+        broker.restart(record.identity)
+        return {"status": "ok", "alias": record.alias, "issuer": login.issuer, "resume": resume}
+
+    chore = visit.chores.start("login", record.alias, work, {"shown": visit.field("shown"), "always": str(always)})
+    return visit.done(go=url("work", chore.id), resumes=False)
+
+
+def _receiver(visit: Visit) -> SourceRecord:
+    broker, alias = visit.broker, visit.path("alias")
+    if visit.field("connected"):
+        record = broker.catalog.get(alias, visit.context).record
+    elif waiting := broker.guard.waiting_add(alias):
+        record = waiting
+    else:
+        raise not_found("waiting add", alias, (), "It has finished or expired. Reload the page.")
+    visit.check_shown(SecretCard(broker, record).stamp)
+    return record

@@ -1,0 +1,122 @@
+"""What waits for the owner, as cards. A card's `stamp` is a digest of all that it shows, and an answer names it."""
+
+import difflib
+import re
+
+import msgspec
+
+from sutler.broker.broker import Broker
+from sutler.broker.catalog import Stored
+from sutler.core.context import Consent, Context
+from sutler.core.data import Json, digest
+from sutler.core.errors import Missing
+from sutler.core.source import SourceRecord
+from sutler.guard import prompts
+from sutler.guard.requests import Action, Request, shortened
+from sutler.workshop.tool import ALIAS as WRITTEN
+from sutler.workshop.versions import Versions
+
+_CODE = re.compile(r"^Its code \(\w+\):\n", re.MULTILINE)  # where the detail of a written tool's request has it
+
+
+class RequestCard(msgspec.Struct, frozen=True):
+    broker: Broker
+    request: Request
+    full: bool = False  # long arguments are not cut
+
+    kind = "request"
+
+    @property
+    def key(self) -> str:
+        return self.request.reference
+
+    @property
+    def stamp(self) -> str:
+        return digest([self.request.action, self.request.project, self.request.state])
+
+    @property
+    def arguments(self) -> Json:
+        given = self.request.action.arguments
+        return given if self.full else shortened(given, prompts.MAX_SHOWN_TEXT)
+
+    @property
+    def choices(self) -> dict[Consent, str]:
+        """The console is no host that could disconnect."""
+        offered = prompts.choices(self.request.action)
+        consents: dict[str, Consent] = {"yes": "once", "host": "host", "always": "always"}
+        if self.request.door == "console":
+            offered.pop("host", None)
+        return {consents[word]: meaning for word, meaning in offered.items()}
+
+    def code_difference(self) -> tuple[int, list[str]] | None:
+        """For a written tool: the newest tested version with other code, and how this code differs from it."""
+        action = self.request.action
+        if action.alias != WRITTEN or not (start := _CODE.search(action.detail)):
+            return None
+        machine, code = self.broker.machine, action.detail[start.end() :]
+        tested = [tool for tool, passed in Versions(machine).history(action.capability) if passed]
+        for tool in sorted(tested, key=lambda tool: -tool.version):
+            if (former := machine.secrets.redact(tool.code)) != code:
+                lines = list(difflib.unified_diff(former.split("\n"), code.split("\n"), lineterm=""))[3:]
+                return tool.version, [" …" if line.startswith("@@") else line for line in lines]
+        return None
+
+
+class SecretCard(msgspec.Struct, frozen=True):
+    """An add that waits for a secret or a login, or a connected source that may be given one."""
+
+    broker: Broker
+    record: SourceRecord
+    connected: bool = False
+
+    kind = "secret"
+
+    @property
+    def key(self) -> str:
+        return digest([self.stamp, self.missing])[:16]
+
+    @property
+    def stamp(self) -> str:
+        """An agent can put another add under the same alias at any moment."""
+        record = self.record
+        return digest(
+            [record.alias, record.identity, record.version, record.access, record.project, record.destination]
+        )
+
+    @property
+    def action(self) -> Action:
+        return self.broker.guard.consent_action(self.record)
+
+    @property
+    def missing(self) -> list[Missing]:
+        return self.broker.guard.missing(self.record)
+
+    @property
+    def replaces(self) -> bool:
+        """Whether another source is connected under this alias, which the owner may take it for."""
+        stored = self.broker.catalog.sources.get(self.record.alias)
+        return bool(stored and stored.record.identity != self.record.identity)
+
+
+class HeldCard(msgspec.Struct, frozen=True):
+    stored: Stored
+
+    kind = "held"
+
+    @property
+    def key(self) -> str:
+        return digest([self.stored.record.alias, self.stored.held])[:16]
+
+
+Card = RequestCard | SecretCard | HeldCard
+
+
+def waiting_cards(broker: Broker, context: Context) -> list[Card]:
+    guard, sources = broker.guard, broker.catalog.visible(context)
+    pending = guard.pending()
+    asked = {request.action.identity for request in pending if request.action.held}
+    return [
+        *(RequestCard(broker, request) for request in pending),
+        *(SecretCard(broker, record) for record in guard.waiting.all() if guard.missing(record)),
+        *(HeldCard(stored) for stored in sources if stored.held and stored.record.identity not in asked),
+    ]

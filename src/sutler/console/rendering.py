@@ -1,0 +1,59 @@
+"""Drawing pages. Every value that a template prints is redacted, has its invisible characters shown, and is escaped."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from sutler import __version__
+from sutler.core.text import summary, visible
+from sutler.guard import prompts
+
+ROOT = "/console"
+
+TONES = {
+    **dict.fromkeys(("ok", "verified", "listed", "once", "always", "host", "added", "set", "login"), "good"),
+    **dict.fromkeys(("needs_approval", "needs_input", "held", "degraded", "deprecated", "write"), "warn"),
+    **dict.fromkeys(("error", "failed", "deny", "refused", "deleted"), "bad"),
+}
+
+
+def url(*parts: str, **query: object) -> str:
+    given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
+    return f"{ROOT}/{'/'.join(quote(part, safe='', errors='replace') for part in parts)}{given and '?'}{given}"
+
+
+def templates(redact: Callable[[Any], Any]) -> jinja2.Environment:
+    def as_text(value: Any) -> Any:
+        if isinstance(value, Markup):  # the output of one of our own macros
+            return value
+        return "" if value is None else visible(redact(str(value)))
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sutler.console"),
+        autoescape=True,
+        finalize=as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {"url": url, "prompts": prompts, "version": __version__}
+    environment.filters |= {
+        "brief": lambda text, limit=160: summary(redact(str(text)), limit),
+        "json": lambda value, indent=2: json.dumps(redact(value), indent=indent, ensure_ascii=False),
+        "tone": lambda word: TONES.get(str(word), "plain"),
+        "instant": lambda moment: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment)),
+        "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+        "duration": duration,
+    }
+    return environment
+
+
+def duration(ms: object) -> str:
+    if not isinstance(ms, int | float):
+        return ""
+    return f"{ms / 1000:,.1f} s" if ms >= 1000 else f"{ms:.0f} ms" if ms >= 10 else f"{ms:.1f} ms"

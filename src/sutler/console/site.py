@@ -1,0 +1,130 @@
+"""The console's routes. Only its static files and the login link are served without passing the gate."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sutler.app import App
+from sutler.console import activity, adding, approvals, credentials, sources, work
+from sutler.console.chores import Chores
+from sutler.console.gate import HEADERS, NEW_LINK, Gate, cookie_name, read_form
+from sutler.console.passes import SESSION_SECONDS, Passes
+from sutler.console.rendering import ROOT, templates, url
+from sutler.console.visit import Visit
+from sutler.core.errors import SutlerError
+
+Handler = Callable[[Visit], Awaitable[Response]]
+
+PAGES: dict[str, Handler] = {
+    "/": approvals.page,
+    "/waiting": approvals.waiting,
+    "/waiting/{key}": approvals.card,
+    "/requests/{reference}": approvals.one,
+    "/sources": sources.page,
+    "/sources/{alias}": sources.one,
+    "/tool": sources.tool,
+    "/search": adding.search,
+    "/add": adding.form,
+    "/work/{id}": work.page,
+    "/work/{id}/state": work.state,
+    "/activity": activity.page,
+}
+ACTIONS: dict[str, Handler] = {
+    "/requests/{reference}": approvals.answer,
+    "/sources/{alias}/review": approvals.review,
+    "/sources/{alias}/verify": sources.verify,
+    "/sources/{alias}/update": sources.update,
+    "/sources/{alias}/mount": sources.mount,
+    "/sources/{alias}/remove": sources.remove,
+    "/sources/{alias}/secret": credentials.set_secret,
+    "/sources/{alias}/forget": credentials.remove_secret,
+    "/sources/{alias}/login": credentials.log_in,
+    "/rules/{id}/revoke": sources.revoke,
+    "/add": adding.add,
+    "/work/{id}/again": work.again,
+    "/work/{id}/cancel": work.cancel,
+    "/work/{id}/paste": work.paste,
+}
+STATUS = {"logged_out": 401, "forbidden": 403, "not_found": 404, "stale": 409, "too_large": 413}
+
+
+def site(app: App, *, secure: bool = False) -> ASGIApp:
+    """To be mounted at /console. `secure` says that browsers reach it over TLS."""
+    return _Site(app, secure)
+
+
+class _Site:
+    def __init__(self, app: App, secure: bool) -> None:
+        self._app = app
+        self._gate = Gate(Passes(app.machine), secure)
+        self._chores = Chores(app.broker.tasks)
+        self._templates = templates(app.machine.secrets.redact)
+        routes = [
+            Mount("/static", StaticFiles(packages=[("sutler.console", "static")])),
+            Route("/login/{code}", self._log_in),
+            *(self._route(path, page, "GET") for path, page in PAGES.items()),
+            *(self._route(path, action, "POST") for path, action in {**ACTIONS, "/logout": self._log_out}.items()),
+        ]
+        self._router = Router(routes, redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        scope["app"] = self  # with one, the router raises its 404 and 405
+        request = Request(scope, receive)
+        try:
+            self._gate.check_host(request)
+            await self._router(scope, receive, sending)
+        except HTTPException as error:
+            missing = SutlerError("not_found", "There is no such page.", "Start again from Approvals.")
+            await self._refusal(request, missing, error.status_code)(scope, receive, sending)
+        except SutlerError as error:
+            await self._refusal(request, error, STATUS.get(error.code, 400))(scope, receive, sending)
+
+    def _route(self, path: str, handler: Handler, method: str) -> Route:
+        async def admitted(request: Request) -> Response:
+            session = self._gate.admit(request)
+            form = await read_form(request) if method == "POST" else {}
+            return await handler(Visit(self._app.broker, self._chores, self._templates, session, request, form))
+
+        return Route(path, admitted, methods=[method])
+
+    async def _log_in(self, request: Request) -> Response:
+        if request.method == "HEAD":  # a link checker, which must not spend it
+            return Response()
+        if not (secrets := self._gate.passes.spend(request.path_params["code"])):
+            raise SutlerError("logged_out", "This link has been used, or has expired.", NEW_LINK)
+        cookie, csrf = secrets
+        response = HTMLResponse(self._templates.get_template("login.html").render(csrf=csrf))
+        response.set_cookie(
+            cookie_name(request),
+            cookie,
+            max_age=SESSION_SECONDS,
+            path=ROOT,
+            secure=self._gate.secure,
+            httponly=True,
+            samesite="strict",
+        )
+        return response
+
+    async def _log_out(self, visit: Visit) -> Response:
+        self._gate.passes.end(visit.session.origin)
+        response = visit.done(go=url())
+        response.delete_cookie(cookie_name(visit.request), path=ROOT)
+        return response
+
+    def _refusal(self, request: Request, error: SutlerError, status: int) -> Response:
+        answer = self._app.machine.secrets.redact(error.answer())
+        if request.method != "GET":
+            return JSONResponse(answer, status)
+        page = self._templates.get_template("refusal.html").render(error=answer, outside=status in (401, 403))
+        return HTMLResponse(page, status)

@@ -1,0 +1,63 @@
+// Sending forms. The CSRF token is kept in localStorage, which, unlike a cookie, no other port can read.
+export const ROOT = "/console";
+export const UNREACHABLE = "Sutler does not answer. If it has stopped, run “sutler console” again.";
+
+const TOAST_MS = 6000;
+const ACTION_MS = 60_000;
+let toastTimer;
+
+export function keepCsrf(token) {
+  localStorage.setItem("sutler-csrf", token);
+}
+
+export function toast(text) {
+  const place = document.getElementById("toast");
+  place.textContent = text ?? "";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (place.textContent = ""), TOAST_MS);
+}
+
+// `inPlace(form, notice, button)` says whether it has shown the outcome; if not, the page is loaded again.
+export function sendForms(inPlace) {
+  document.addEventListener("submit", async (event) => {
+    const form = event.target;
+    if (form.method !== "post") return;
+    event.preventDefault();
+    if (form.ariaBusy) return;
+    form.ariaBusy = "true";
+    const answer = await send(form, event.submitter);
+    form.ariaBusy = null;
+    form.querySelector(".failure")?.remove();
+    if (answer.message) return showFailure(form, `${answer.message} ${answer.next}`);
+    for (const secret of form.querySelectorAll("[type=password]")) secret.value = "";
+    if (!answer.go && inPlace(form, answer.notice, event.submitter)) return;
+    sessionStorage.setItem("sutler-notice", answer.notice);
+    if (answer.go) location.assign(answer.go);
+    else location.reload();
+  });
+}
+
+async function send(form, submitter) {
+  try {
+    const response = await fetch(form.getAttribute("action"), {
+      method: "POST",
+      headers: { "x-csrf-token": localStorage.getItem("sutler-csrf") ?? "" },
+      body: new URLSearchParams(new FormData(form, submitter)),
+      signal: AbortSignal.timeout(ACTION_MS),
+    });
+    if (response.status >= 500) return { message: "Sutler itself failed.", next: "Its terminal or log says why." };
+    return await response.json();
+  } catch {
+    return { message: UNREACHABLE, next: "" };
+  }
+}
+
+// Beside the fields that it is about; for a bare button, where it pushes nothing aside.
+function showFailure(form, text) {
+  if (!form.querySelector("label")) return toast(text);
+  const note = document.createElement("p");
+  note.className = "note bad failure";
+  note.role = "alert";
+  note.textContent = text;
+  form.append(note);
+}
