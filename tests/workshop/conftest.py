@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -33,6 +34,8 @@ class Shop:
             if "fail" in arguments:
                 raise SutlerError("broken", arguments["fail"], "Try later.")
             self.done.append((name, arguments))
+            if "hang" in arguments:
+                await asyncio.Event().wait()
             return {"got": arguments, "count": len(self.done)}
 
         schema = {"type": "object", "properties": {"n": {"type": "number"}}}

@@ -101,3 +101,24 @@ async def test_a_call_given_up_during_the_hosts_dialog_is_taken_up_again_but_nev
     other.broker.answer(other.broker.guard.pending()[0].reference, "always")
     assert await other.script(LOOP) == "end"
     assert len(shop.made("note")) == len(shop.made("post")) == 3
+
+
+async def test_a_write_that_was_cut_off_after_its_approval_is_not_repeated(shop, open_shop):
+    script = "call('lab.post', {'hang': True})"
+    shop.approve(await shop.script(script))
+    first = asyncio.create_task(shop.script(script))
+    while not shop.done:
+        await asyncio.sleep(0.01)
+    first.cancel()
+    await asyncio.wait([first])
+    assert "may have run" in (await open_shop().script(script))["message"]
+    assert len(shop.done) == 1
+
+
+async def test_a_run_that_was_denied_does_not_linger(open_shop):
+    now = [time.time()]
+    shop = open_shop(clock=lambda: now[0])
+    shop.approve(await shop.script(LOOP), "deny")
+    assert (await shop.script(LOOP))["code"] == "denied" and len(shop.made("note")) == 1
+    now[0] += 3600
+    assert (await shop.script(LOOP))["status"] == "needs_approval" and len(shop.made("note")) == 2

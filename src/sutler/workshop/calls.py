@@ -137,7 +137,6 @@ class Calls(msgspec.Struct, frozen=True):
         if not (step := journal.step_for(self.within, name, fingerprint, writes)):
             step = journal.begin(self.within, name, fingerprint, writes, encode(arguments))
         elif step.state == "done":
-            journal.replayed += 1
             if step.code:
                 raise CallFailed(step.code, step.answer.decode())
             return decode(step.answer)
@@ -195,6 +194,8 @@ def calls_for(
     except SutlerError as error:
         if error.code in FOR_THE_OWNER:
             run.pause()
+        if error.code == "denied":
+            run.journal.shorten()
         finished = error.code not in (*FOR_THE_OWNER, "diverged")
         if made := run.writes_made():
             error.details["writes_made"] = made

@@ -43,7 +43,6 @@ class Journal:
     def __init__(self, machine: Machine, key: str | None) -> None:
         """With no key it is never stored. Raises if another call is taking up the same journal."""
         self.steps: list[Step] = []
-        self.replayed = 0
         self._machine = machine
         self._store = machine.store
         self._key = key
@@ -111,6 +110,12 @@ class Journal:
             self._store.rows("INSERT INTO journals VALUES (?, ?, 0)", id, self._key)
             self._id = id
             self.save(*self.steps)
+
+    def shorten(self) -> None:
+        """After a denial it lasts only while the owner could still take that back."""
+        if self._id:
+            until = self._machine.clock() + READS_KEPT_SECONDS
+            self._store.rows("UPDATE journals SET expires = ? WHERE id = ?", until, self._id)
 
     def close(self, *, finished: bool) -> None:
         with self._lock:

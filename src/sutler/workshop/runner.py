@@ -1,7 +1,6 @@
 """Running a tool's code to its result or to a clear error. Whatever happens, all that it started ends with the run."""
 
 import asyncio
-import contextlib
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -15,14 +14,13 @@ from sutler.core.data import Json, check_nesting, encode
 from sutler.core.errors import SutlerError
 from sutler.core.text import summary
 from sutler.system.machine import Machine
-from sutler.system.tasks import Tasks
 from sutler.workshop import shellwords
 from sutler.workshop.blocks import requirements_of
-from sutler.workshop.booth import MAX_SHELL_OUTPUT, Booth, Setup, sweep
+from sutler.workshop.booth import MAX_SHELL_OUTPUT, Booth, Setup
 from sutler.workshop.calls import CallFailed
+from sutler.workshop.spares import Spares
 from sutler.workshop.tool import Language
 
-SPARE_SECONDS = 120
 SHOWN_TRACEBACK = 6000
 
 Call = Callable[[str, Any], Awaitable[Any]]
@@ -35,14 +33,10 @@ class Program(msgspec.Struct, frozen=True):
 
 
 class Runner:
-    """A run leaves a spare booth behind, so that the next one does not wait for a sandbox and an interpreter."""
-
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._spares: dict[Setup, asyncio.Task[Booth]] = {}
+        self._spares = Spares(machine)
         self._running: dict[Booth, str] = {}
-        self._tasks = Tasks()
-        self._swept = False
 
     async def program(
         self, name: str, language: Language, code: str, context: Context, access: Access = NO_ACCESS
@@ -63,7 +57,7 @@ class Runner:
 
     async def run(self, program: Program, arguments: Json, call: Call, context: Context, seconds: float) -> Any:
         """`seconds` is for its own work: the time that its calls take does not count."""
-        booth = await self._booth(program.setup)
+        booth = await self._spares.take(program.setup)
         self._running[booth] = program.name
         try:
             booth.begin(program.code, arguments)
@@ -72,14 +66,14 @@ class Runner:
             del self._running[booth]
             booth.child.kill()
             if not context.host.startswith("cli:"):  # a command ends after its one call
-                self._keep_spare(program.setup)
+                self._spares.restock(program.setup)
 
     def stop(self, name: str) -> None:
         for booth in [booth for booth, running in self._running.items() if running == name]:
             booth.child.kill(f"{name} was removed")
 
     async def close(self) -> None:
-        await self._tasks.close()
+        await self._spares.close()
 
     async def _converse(self, name: str, booth: Booth, arguments: Json, call: Call, seconds: float) -> Any:
         left, in_shell = seconds, booth.setup.language == "sh"
@@ -112,33 +106,6 @@ class Runner:
                     booth.reply(*await _reply(word, fields, arguments, call, in_shell))
                 case _:
                     raise _failure(name, await booth.printed(), str(await booth.child.wait()), "")
-
-    async def _booth(self, setup: Setup) -> Booth:
-        if not self._swept:
-            self._swept = True
-            self._tasks.start(asyncio.to_thread(sweep, self._machine))
-        if spare := self._spares.pop(setup, None):
-            with contextlib.suppress(SutlerError):
-                if not (booth := await spare).child.ended.done() and booth.is_whole():
-                    return booth
-                booth.child.kill()
-        try:
-            return await Booth(self._machine, setup).open()
-        except OSError as error:
-            message = f"The tool's folder in {self._machine.home.cache} cannot be made: {error.strerror}."
-            raise SutlerError("bad_state", message, "Check the disk and try again.") from error
-
-    def _keep_spare(self, setup: Setup) -> None:
-        """Only for plain setups: a spare holds no secret, no grant and no view of folders that may have changed."""
-        if setup not in self._spares and setup == Setup(setup.language, setup.alias):
-            spare = self._spares[setup] = self._tasks.start(Booth(self._machine, setup).open())
-            asyncio.get_running_loop().call_later(SPARE_SECONDS, self._retire, setup, spare)
-
-    def _retire(self, setup: Setup, spare: asyncio.Task[Booth]) -> None:
-        if self._spares.get(setup) is spare:
-            del self._spares[setup]
-            if not spare.cancel() and not spare.cancelled() and not spare.exception():
-                spare.result().child.kill()
 
 
 async def _reply(word: str, fields: list[str], arguments: Json, call: Call, in_shell: bool) -> tuple[str, bytes]:

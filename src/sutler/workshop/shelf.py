@@ -45,7 +45,7 @@ class OwnerPrimitives:
         self._machine = machine
         self._caller = caller
         self._runner = Runner(machine)
-        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._stamps: dict[str, tuple[int, int, int]] = {}
         self._groups: dict[str, PrimitiveGroup] = {}
         self._problems: list[str] = []
 
