@@ -1,5 +1,6 @@
 """The `sutler` command. The two verbs whose start-up time matters skip the command-line library."""
 
+import os
 import sys
 
 
@@ -9,7 +10,8 @@ def main() -> None:
         from sutler.cli.hint import main as hint
 
         sys.exit(hint(words[1:]))
-    if words in ([], ["serve"]) or (len(words) == 3 and words[:2] == ["serve", "--config"]):
+    serving = words in ([], ["serve"]) or (len(words) == 3 and words[:2] == ["serve", "--config"])
+    if serving and "_SUTLER_COMPLETE" not in os.environ:  # shell completion runs us with no words
         from pathlib import Path
 
         from sutler.server.stdio import serve

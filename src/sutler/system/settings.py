@@ -15,47 +15,82 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """Each is described in docs/settings.md. A table's content is checked by the room that uses it."""
+    """The docstrings become docs/reference/settings.md. A table's content is checked by the room that uses it."""
 
     autonomy: Literal["ask", "sandboxed", "full"] = "sandboxed"
-    approve_in_host: bool | None = None  # None: true, except under autonomy = "ask"
+    """What needs the owner. See [approvals](../approvals.md)."""
+    approve_in_host: bool | None = None
+    """Whether the host's own dialog may ask the owner. Unset, it may, except under `autonomy = "ask"`."""
     rules: list[Json] = []
+    """Standing permissions for [unattended set-ups](../approvals.md#unattended-set-ups)."""
     sandbox: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = "auto"
+    """The [back end](../security.md#back-ends); `auto` takes the best that passes its self-test."""
     sandbox_memory_mb: Count = 4096
+    """The memory of one confined source."""
     sandbox_processes: Count = 512
+    """The processes of one confined source."""
     secret_store: Literal["auto", "keyring", "file"] = "auto"
+    """Where [secrets](../approvals.md#secrets) are kept; `auto` is the keyring where there is one."""
     secrets: list[Json] = []
+    """References to secrets, for [unattended set-ups](../approvals.md#unattended-set-ups)."""
 
     mount: Literal["auto", "always", "never"] = "auto"
+    """Which hosts get an added source as [native tools](../using.md#mounting)."""
     mount_limit: Count = 30
+    """How many tools are mounted, besides those that the owner mounts."""
     mount_timeout: Seconds = 90
+    """Seconds for a source to start, and again to list its tools."""
     call_timeout: Seconds = 300
+    """Seconds for a call. Progress restarts the clock, and a question to the user stops it."""
     idle_timeout: Seconds = 600
+    """Seconds without a call after which a source is stopped."""
     max_result_chars: Count = 40_000
-    env_passthrough: list[str] | dict[str, list[str]] = []  # as a table: by alias, with "*" for all
+    """A longer result becomes a [preview and a handle](../using.md#results); 0 never cuts."""
+    env_passthrough: list[str] | dict[str, list[str]] = []
+    """More variables for children, by name or pattern (`AWS_*`); as a table, by alias, with `"*"` for all."""
 
     registry_url: str = "https://registry.modelcontextprotocol.io"
-    embedding_model: str = "auto"  # "auto", "off", or a folder
+    """Any registry with the official one's API; empty turns it off."""
+    embedding_model: str = "auto"
+    """`auto` fetches the [search model](../search.md#the-model) on first need. Or `off`, or a folder that holds it."""
     agent_cards: list[str] = []
+    """URLs of [A2A agents](../agents.md) that appear in search before they are added."""
     read_base_urls: dict[str, str] = {}
+    """Alias → the base URL that its reads may reach. It overrides any [document](../openapi.md#the-destination)."""
 
     relay_proxy: str = ""
+    """A proxy for the [download relay](../primitives.md#the-relay)."""
     relay_host: str = ""
+    """Or an SSH host to tunnel through."""
     relay_user: str = ""
+    """The account on that host."""
     relay_key_file: str = ""
+    """Its private key."""
     max_download_mb: Count = 2048
+    """The size cap of `http.download`; 0 is none."""
     cos: Json = {}
+    """Tencent COS, for [`cos.put`](../primitives.md#services)."""
     gitea: Json = {}
+    """For [`gitea.api`](../primitives.md#services)."""
     notion: Json = {}
+    """For [`notion.api`](../primitives.md#services)."""
     providers: dict[str, Json] = {}
+    """[Model providers](../models.md#providers), by id."""
     default_model: str = ""
+    """The model that `llm.chat` uses when a call names none."""
 
     skill_budget: Count = 600
+    """Tokens for the [skills](../skills.md#the-budget) of one phase."""
     learn: bool = True
+    """Whether [recipes](../skills.md#recipes) are learned from calls."""
     plugins: list[str] = []
+    """The [plugins](../extending.md) to load, by name."""
     triggers: list[Json] = []
+    """The owner's [triggers](../events.md), for unattended set-ups."""
     webhook_listener: str = ""
+    """`[HOST:]PORT` on which to take [webhooks](../events.md#sources)."""
     requests_per_token: Annotated[int, msgspec.Meta(gt=0)] = 64
+    """Open requests of one token, past which the [resident Sutler](../resident.md) answers 429."""
 
     problems: tuple[str, ...] = ()  # not a setting: what was wrong with those that were read
 
