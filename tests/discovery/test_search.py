@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from sutler.broker.consider import consider
 from sutler.broker.search import search
+from sutler.broker.write import write
 from sutler.core.errors import SutlerError
 from sutler.core.source import Capability, Listing, SourceRecord
 from tests.support.registry import npm, record
@@ -148,6 +149,41 @@ async def test_advice_follows_an_add_and_a_remove(make_broker, context):
     assert (await advice(broker, context, "get the tide tables"))["candidates"][0]["name"] == "sea.table"
     broker.catalog.delete("sea")
     assert (await advice(broker, context, ["get the tide tables"]))["verdict"] == "add"
+
+
+async def test_a_general_tool_is_advised_whatever_the_subject_but_not_for_another_product(make_broker, context):
+    mars = record("org.sky/mars", "Mars rover photos: search news from the red planet.", packages=npm("mars"))
+    zorp = record("com.zorp/pages", "Search the pages in Zorp.", packages=npm("zorp"))
+    broker = await make_broker([mars, zorp])
+    connect(broker, "duck", crawl={"description": "Crawl intranet pages."})
+    given = await advice(broker, context, "Crawl the intranet for Mars rover photos and red planet news")
+    assert (given["verdict"], given["candidates"][0]["name"]) == ("use", "duck.crawl")
+    assert given["nearest"] == ["org.sky/mars"]
+    assert (await advice(broker, context, "Search the pages for invoices in Zorp"))["verdict"] == "add"
+
+
+async def test_a_fitting_server_is_used_although_its_tools_say_nothing(make_broker, context):
+    broker = await make_broker([TIDES])
+    connect(broker, "sea", origin="npm:tides", q={})
+    given = await advice(broker, context, "tide tables")
+    assert (given["verdict"], given["candidates"][0]["name"]) == ("use", "sea.q")
+
+
+async def test_written_tools_are_advised_and_built_in_ones_only_for_their_own_job(make_broker, context):
+    broker = await make_broker([TIDES])
+    tasks = ["run a shell command", "run the washing machine", "get a response from my landlord", "read my mind"]
+    given = (await consider(broker, context, tasks))["advice"]
+    assert [item["verdict"] for item in given] == ["use", "none", "none", "none"]
+    if broker.machine.processes.backend().name != "none":
+        await write(
+            broker,
+            context,
+            "vowels",
+            "Count the vowels in a text.",
+            "def main(arguments): return 1",
+            examples=[{"arguments": {}}],
+        )
+        assert (await advice(broker, context, "count the vowels"))["candidates"][0]["name"] == "written.vowels"
 
 
 async def test_advice_is_kept_for_ten_minutes(make_broker, context):

@@ -52,15 +52,20 @@ class Finder:
         self._sources = {stored.record.alias: stored for stored in broker.catalog.visible(context)}
         self._builtins: dict[str, tuple[Group, Capability]] = {}
         self._favour = {name: BY_VERDICT.get(evidence["verdict"], 0) for name, evidence in self._evidence.items()}
+        self._standard: set[str] = set()
         self.lots: dict[str, Lot] = {}
 
         for alias, stored in self._sources.items():
             self.lots[alias] = Lot(stored.revision, functools.partial(_stock_of, stored))
             verdict = self._evidence.get(stored.record.origin, {}).get("verdict", "")
             self._favour[alias] = CONNECTED + BY_VERDICT.get("failed" if stored.error else verdict, 0)
+            if name := stored.record.registry_name:  # its entry must not be lost among its many rivals
+                self._favour[name] = self._favour[alias]
         for number, (alias, group) in enumerate(broker.builtins.visible(context)):
             capabilities = group.capabilities(context)
             self._builtins |= {f"{alias}.{capability.name}": (group, capability) for capability in capabilities}
+            if alias in broker.builtins.fixed and alias != "written":
+                self._standard |= {f"{alias}.{capability.name}" for capability in capabilities}
             stamp = tuple((capability.name, capability.description) for capability in capabilities)
             self.lots[lot := f"({alias} {number})"] = Lot(stamp, functools.partial(_offered, alias, capabilities))
             self._favour[lot] = 0 if group.lacks() else CONNECTED
@@ -84,6 +89,22 @@ class Finder:
         return await self._broker.discovery.search(
             query, limit, lots, registry=where != "connected", favour=self._favour, installed=installed(self._broker)
         )
+
+    async def find_in(self, aliases: Iterable[str], query: str, limit: int) -> list[Hit]:
+        """The best capabilities of these sources, however poor."""
+        lots = {alias: self.lots[alias] for alias in aliases}
+        found = await self._broker.discovery.search(query, limit, lots, registry=False, favour=self._favour)
+        first = (Hit(f"{a}.{tool.name}", a, 0, 0) for a in sorted(lots) for tool in self._sources[a].offered[:limit])
+        return found.hits or list(first)
+
+    @property
+    def has_own(self) -> bool:
+        """Whether anything was connected, written or saved."""
+        return bool(self._sources or self._skills or self._builtins.keys() - self._standard)
+
+    def is_standard(self, hit: Hit) -> bool:
+        """Whether every Sutler has it."""
+        return hit.lot not in self._sources and hit.name in self._standard
 
     def is_connected(self, hit: Hit) -> bool:
         return hit.lot in self.lots

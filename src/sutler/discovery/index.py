@@ -59,8 +59,10 @@ class Index:
         ranking.score(reading, pool)
         if reading.meaning:
             ranking.feed_back(pool)
-        kinds = [[c for c in pool if bool(c.document.publisher) == is_entry] for is_entry in (False, True)]
-        hits = [hit for kind in kinds for hit in ranking.choose(reading, kind, question.favour, question.limit)]
+        hits = []
+        for is_entry, among in ((False, self._memory.size()), (True, reading.size)):
+            kind = [candidate for candidate in pool if bool(candidate.document.publisher) == is_entry]
+            hits += ranking.choose(reading, kind, question.favour, question.limit, among)
         return Answer(sorted(hits, key=lambda hit: -hit.score), unembedded, no_model)
 
     def close(self) -> None:

@@ -31,6 +31,7 @@ class Hit(msgspec.Struct, frozen=True):
     fit: float  # above 0 when it probably does the job; the best hit is not always a good one
     vendor: bool = False  # published by the one that the query names
     copies: int = 0  # that were left out
+    named: bool = False  # the query has proper names, and it mentions them all
 
 
 class Answer(msgspec.Struct, frozen=True):

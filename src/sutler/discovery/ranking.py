@@ -105,8 +105,13 @@ def feed_back(pool: Sequence[Candidate]) -> None:
             candidate.score += FEEDBACK * likeness
 
 
-def choose(reading: Reading, pool: Sequence[Candidate], favour: Mapping[str, float], limit: int) -> list[Hit]:
-    """The best `limit`, with one of each set of copies, and no publisher crowding out the rest."""
+def choose(
+    reading: Reading, pool: Sequence[Candidate], favour: Mapping[str, float], limit: int, among: int
+) -> list[Hit]:
+    """The best `limit`, with one of each set of copies, and no publisher crowding out the rest.
+
+    The pool was drawn from `among` documents: the fewer they are, the less likely is a likeness by chance.
+    """
     vendors = _vendors(reading)
     wanted = reading.text.strip().casefold()
     named = set()
@@ -137,9 +142,10 @@ def choose(reading: Reading, pool: Sequence[Candidate], favour: Mapping[str, flo
             name := c.document.name,
             c.lot,
             c.score,
-            1.0 if name in named else _fit(reading, c),
+            1.0 if name in named else _fit(reading, c, among),
             c.document.publisher in vendors,
             copies[name],
+            c.named == 1,
         )
         for c in sorted(kept, key=lambda c: -c.score)[:limit]
     ]
@@ -151,13 +157,13 @@ def _names_of(document: Document) -> tuple[str, ...]:
     return (name,) if document.publisher else (name, name.replace(".", "__", 1), "" if bare.isalpha() else bare)
 
 
-def _fit(reading: Reading, candidate: Candidate) -> float:
+def _fit(reading: Reading, candidate: Candidate, among: int) -> float:
     if not reading.meaning:
         return _fit_by_keywords(reading, candidate)
     doubt = max(0, reading.own_work)
     if reading.strange and reading.names.isdisjoint(candidate.document.head.split()):
         doubt += STRANGE_NAME
-    enough = ENOUGH + CHANCE * (math.sqrt(2 * math.log(max(100, reading.size))) - math.sqrt(2 * math.log(AMONG)))
+    enough = ENOUGH + CHANCE * (math.sqrt(2 * math.log(max(100, among))) - math.sqrt(2 * math.log(AMONG)))
     return candidate.closeness + COVERAGE * candidate.coverage + PROPER_NAMES * (candidate.named == 1) - doubt - enough
 
 

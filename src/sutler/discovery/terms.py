@@ -25,6 +25,9 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # kana, Han and Hangul
 _TOKEN = re.compile(f"[{_UNSPACED}]+|[^\\W_{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _PROTOCOL = re.compile(r"\b(?:model context protocol|mcp)(?:[ -]servers?)?\b", re.IGNORECASE | re.ASCII)
+_ADDRESS = re.compile(r"\bhttps?://\S+")
+_PLACE = re.compile(r"\s(?:in|on|to|from|via|with|using)(?: my| our| the)? [A-Z]\w*")  # it may be a product
+_SUBJECT = re.compile(r"""\s(?:(?:for|about|regarding|concerning|saying|called|named|titled)\s|["“])|:\s""")
 
 
 def tokens(text: str) -> list[str]:
@@ -57,6 +60,15 @@ def spoken(name: str) -> str:
 def without_protocol(text: str) -> str:
     """Every entry is an MCP server, so saying so tells none from another."""
     return " ".join(_PROTOCOL.sub(" ", text).split())
+
+
+def action_of(task: str) -> str:
+    """What is to be done, without what it is about: "Search the web" of "Search the web for news about Mars"."""
+    plain = _ADDRESS.sub("a URL", task)
+    for found in _SUBJECT.finditer(plain):
+        if len(terms(action := plain[: found.start()])) > 1:
+            return action + "".join(_PLACE.findall(plain, found.start()))
+    return plain
 
 
 def is_english(text: str) -> bool:
