@@ -52,6 +52,14 @@ async def test_a_variable_that_it_crashes_without_is_asked_for(agent, sutler):
     assert (await agent.add(identifier, {"DATA_DIR": "d"}))["status"] == "ok"
 
 
+async def test_a_start_that_needs_the_network_gets_one_corrected_add(agent, sutler):
+    agent.needs_sandbox()
+    identifier = command(sutler.project / "server.py", "sys.exit('Error: getaddrinfo EAI_AGAIN api.example.com')")
+    answer = await agent.add(identifier)
+    assert (answer["code"], answer["add"]["access"]) == ("needs_network", {"network": ["api.example.com"]})
+    assert "access" not in answer and "`add`" in answer["next"]
+
+
 @pytest.mark.parametrize(
     ("argv", "files"),
     [

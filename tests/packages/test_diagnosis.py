@@ -55,8 +55,8 @@ def test_a_server_that_listens_instead_says_where():
 @pytest.mark.parametrize(
     ("stderr", "code", "sign"),
     [
-        ("Error: getaddrinfo EAI_AGAIN api.example.com", "needs_network", "'network': ['api.example.com']"),
-        ("Error: connect ECONNREFUSED 127.0.0.1:5432", "needs_network", "'network': ['127.0.0.1:5432']"),
+        ("Error: getaddrinfo EAI_AGAIN api.example.com", "needs_network", "api.example.com in `access.network`"),
+        ("Error: connect ECONNREFUSED 127.0.0.1:5432", "needs_network", "127.0.0.1:5432 in `access.network`"),
         ("Error: spawn ffmpeg ENOENT", "start_failed", "install ffmpeg"),
         ("Error [ERR_UNKNOWN_BUILTIN_MODULE]: No such built-in module: node:sqlite", "start_failed", "newer Node"),
         ("ValueError: the moon is full\nshutting down", "start_failed", "It said: ValueError: the moon is full"),

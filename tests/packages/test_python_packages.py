@@ -205,3 +205,12 @@ def test_what_a_killed_install_left_is_never_used_and_is_cleared(sutler, index):
     assert not list(sutler.state.glob("packages/*"))
     assert sutler.json("add", "pypi:tool")["status"] == "ok"
     assert not list(sutler.state.glob("cache/installing/*"))
+
+
+async def test_a_uvx_line_runs_the_program_that_it_names(agent, index):
+    files = {"tool.py": f"{PYTHON_SERVER}\ndef main():\n    serve()\ndef other():\n    sys.argv.append('b'); serve()\n"}
+    index.release("tool", *wheel("tool", "1.0", files, scripts={"tool-mcp": "tool:main", "other": "tool:other"}))
+    await agent.add("pypi:tool", alias="a")
+    await agent.add("uvx --from tool==1.0 other x", alias="b")
+    await update(agent.broker, agent.context, "b")
+    assert [(await agent.state(alias))["argv"] for alias in "ab"] == [[], ["x", "b"]]

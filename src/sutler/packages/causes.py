@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from sutler.core.access import Access
 from sutler.core.errors import NeedsInput, StartFailure, SutlerError
 from sutler.core.source import SourceRecord
 from sutler.packages import diagnosis
@@ -37,8 +36,9 @@ def true_cause(record: SourceRecord, failure: StartFailure) -> SutlerError | Non
         wanted = [host for host in hosts if host not in record.access.network and (":" in host or not public)]
         if not is_confined(record) or (not wanted and (hosts or public)):
             return SutlerError("unreachable", message, "Check that the service is up and its address right.", **details)
-        details["access"] = (record.access | Access(network=tuple(wanted) or ("*",))).shown()
-        return SutlerError("needs_network", message, "Repeat the call with this `access`.", **details)
+        # Where the sandbox saw what it blocked, the broker puts the whole corrected add in place of this.
+        next = f"Repeat the call with {', '.join(wanted) or '`true`'} in `access.network`."
+        return SutlerError("needs_network", message, next, **details)
     if diagnosis.NEWER_NODE.search(text):
         next = "Ask the owner to install a newer Node.js, or choose another server."
         return SutlerError("start_failed", f"It needs a newer Node.js: {said}", next, **details)
