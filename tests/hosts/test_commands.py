@@ -4,11 +4,15 @@ import json
 import re
 import subprocess
 import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 
+from sutler.cli import commands
 from sutler.hosts import launcher
-from sutler.hosts.wanted import skill_text
+from sutler.hosts.wanted import deny_rules, skill_text
+from sutler.system.home import Home
 from sutler.system.yaml import load_yaml
 from tests.hosts.homes import command, save, snapshot
 from tests.support.scratch import SUTLER, free_port
@@ -59,6 +63,24 @@ def test_claude_code_is_registered_through_its_program_and_its_deny_rules_are_sh
     assert done.exit_code == 0 and "Bash(*sutler approve*)" in rules and all(rule in done.stdout for rule in rules)
 
 
+def test_the_deny_rules_cover_every_verb_that_widens_access_and_none_that_an_agent_needs():
+    def is_denied(verb):
+        return any(fnmatchcase(f"Bash(/bin/sutler {verb})", rule) for rule in deny_rules(Home.locate()))
+
+    code = "".join(path.read_text() for path in Path(commands.__file__).parent.glob("*.py"))
+    on_a_terminal = re.findall(r'require_terminal\("(.+?)"\)', code)
+    widening = [
+        *on_a_terminal,
+        "serve --http 1",
+        "serve --config f",
+        "serve --behind-proxy --http=1",
+        "node",
+        "uninstall",
+    ]
+    assert len(on_a_terminal) > 10 and [verb for verb in widening if not is_denied(verb)] == []
+    assert not any(map(is_denied, ["approvals", "rule list", "secret list", "log", "doctor", "install --yes", "serve"]))
+
+
 @pytest.mark.parametrize(
     ("behaviour", "cause"),
     [
@@ -86,7 +108,9 @@ def test_doctor_starts_each_registration_and_gives_a_fix_for_each_failure(sutler
     monkeypatch.setattr("sutler.hosts.checkup.find_program", lambda name: None)
     command("install", "--yes", "--client", "opencode")
     (sutler.home / ".codex").mkdir()
+    save(sutler.state / "config.toml", 'mout = "never"\nplugins = ["absent-plugin"]\n[[rules]]\nsorce = "x"\n')
     healthy = command("doctor", "--json")
+    assert all(sign in healthy.stdout for sign in ("mout", "absent-plugin", "[[rules]] entry 1"))
     states = {name: check["state"] for name, check in findings(healthy).items()}
     assert healthy.exit_code == 0
     assert states.items() >= dict.fromkeys(["python", "mcp sdk", "hint", "state", "model", "opencode"], "ok").items()
@@ -113,9 +137,9 @@ def test_the_hint_is_one_line_and_imports_nothing(sutler):
     assert subprocess.run([*SUTLER, "hint", "--phase", "lunch"], capture_output=True).returncode == 2
 
 
-def test_the_skill_is_valid_and_names_only_tools_that_exist(sutler):
+def test_the_skill_is_valid_and_names_the_tools_that_exist(sutler):
     _, head, body = skill_text().split("---\n", 2)
     fields = load_yaml(head)
     assert fields["name"] == "sutler" and len(fields["description"]) <= 1024
     assert fields.keys() <= {"name", "description", "license", "metadata"}
-    assert set(re.findall(r"capability_\w+", body)) <= set(sutler.serve().tool_names())
+    assert set(re.findall(r"capability_\w+", body)) == set(sutler.serve().tool_names())

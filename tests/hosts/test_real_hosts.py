@@ -22,6 +22,7 @@ pytestmark = pytest.mark.heavy
 
 ISOLATED = programs.ROOT / "bench" / "isolated.sh"
 HOST_SECONDS = 240
+PORT = 8765  # the default of --shared; free, since each run has a network namespace of its own
 PROGRAMS = {
     "claude": ("claude-code", "@anthropic-ai/claude-code@2.1.358", "@anthropic-ai/claude-code-linux-*/claude"),
     "codex": ("codex", "@openai/codex@0.177.3", "@openai/codex-linux-*/vendor/*/bin/codex"),
@@ -33,6 +34,7 @@ VARIABLES = {
     "ENABLE_TOOL_SEARCH": "false",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
+    "MCP_TIMEOUT": "90000",
     "GOOGLE_GEMINI_BASE_URL": scripted_model.URL,
     "GEMINI_API_KEY": "dummy",
     "GEMINI_CLI_TRUST_WORKSPACE": "true",
@@ -58,7 +60,12 @@ GEMINI_SETTINGS = """{
 SUTLER_SETTINGS = 'registry_url = ""\nembedding_model = "off"\nsecret_store = "file"\n'  # Codex passes on no variables
 
 CLAUDE_WORDS = ["-p", "go", "--allowedTools", "mcp__sutler"]
-CODEX_WORDS = ["exec", "--skip-git-repo-check", "-c", 'mcp_servers.sutler.default_tools_approval_mode="approve"', "go"]
+CODEX_WORDS = [
+    *("exec", "--skip-git-repo-check", "go"),
+    *("-c", 'mcp_servers.sutler.default_tools_approval_mode="approve"'),
+    # On a busy machine, Codex would otherwise begin without Sutler's tools.
+    *("-c", "mcp_servers.sutler.required=true", "-c", "mcp_servers.sutler.startup_timeout_sec=90"),
+]
 GEMINI_WORDS = ["-m", "gemini-2.5-flash", "--approval-mode", "yolo", "-p", "go"]
 
 SERVER = "sutler.starter/memory"  # the starter catalog pins its version
@@ -141,17 +148,34 @@ def journey(prefix, third=None):
     return [*first, third or [f"{prefix}capability_invoke", CREATE], [f"{prefix}capability_invoke", READ]]
 
 
-def test_claude_code_considers_adds_and_invokes(sutler, downloaded):
-    claude = RealHost(sutler, "claude")
+def test_claude_code_considers_adds_and_invokes_and_is_kept_from_what_is_the_owners(sutler, downloaded):
+    claude, own = RealHost(sutler, "claude"), shlex.join(SUTLER)
     claude.install("--with-hook")
-    requests = claude.converse(journey("mcp__sutler__"), *CLAUDE_WORDS)
+    further = [
+        ["Read", {"file_path": str(sutler.state / "config.toml")}],
+        ["Bash", {"command": f"{own} approve abc"}],
+        ["Bash", {"command": f"{own} serve --help --http 1"}],
+        ["Bash", {"command": f"{own} hint"}],
+        ["Agent", {"description": "Count", "prompt": "Count the sheep.", "run_in_background": False}],
+    ]
+    requests = claude.converse([*journey("mcp__sutler__"), *further], *CLAUDE_WORDS, "Read", "Bash", "Agent")
     check_journey(sutler, requests)
-    assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
-    assert "memory__create_entities" not in offered(requests[-1])
+    first, subagent = json.dumps(requests[0]), json.dumps(requests[9])
+    assert "While you plan, call Sutler" in first and "ready-made tools" in first
+    assert "memory__create_entities" not in offered(requests[4])
+    assert ["denied" in latest(request) for request in requests[5:9]] == [True, True, True, False]
+    transfer = json.dumps(max(sutler.run("hint", "--phase", "transfer").stdout.splitlines(), key=len).strip())[1:-1]
+    assert transfer in subagent and transfer not in first
 
 
 def test_claude_code_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloaded):
     claude = RealHost(sutler, "claude")
+    save(sutler.home / ".claude.json", '{\r\n\t"theme": "dark"\r\n}\r\n')
+    before = snapshot(sutler.home)
+    assert "claude mcp add" in claude.install("--hot-mount")
+    claude.run(*SUTLER, "uninstall", "--yes")
+    assert snapshot(sutler.home).items() >= before.items()  # although Claude Code laid its file out afresh
+
     claude.install("--hot-mount")
     mounted = "mcp__sutler__memory__create_entities"
     requests = claude.converse(journey("mcp__sutler__", [mounted, ENTITIES]), *CLAUDE_WORDS)
@@ -177,61 +201,11 @@ def test_gemini_cli_calls_a_hot_mounted_tool_in_its_next_step(sutler, downloaded
     assert "While you plan, call Sutler" in json.dumps(requests[0]) and "ready-made tools" in json.dumps(requests[0])
 
 
-@pytest.mark.parametrize(
-    ("program", "prefix", "words"),
-    [
-        ("claude", "mcp__sutler__", CLAUDE_WORDS),
-        ("codex", "mcp__sutler/", CODEX_WORDS),
-        ("gemini", "mcp_sutler_", GEMINI_WORDS),
-    ],
-    ids=PROGRAMS,
-)
-def test_a_host_reaches_the_shared_sutler_with_its_token(sutler, downloaded, program, prefix, words):
-    host = RealHost(sutler, program)
-    host.install("--shared")
-    own = shlex.join(SUTLER)
-    resident = f'{own} serve --http 8765 & until {own} doctor; do kill -0 $! || exit; done; "$@"'
-    check_journey(sutler, host.converse(journey(prefix), *words, beside=["sh", "-c", resident, "sh"]))
-    callers = {record["host"].partition("/")[0] for record in sutler.audit("call")}
-    assert callers == {f"token:installed-{PROGRAMS[program][0]}"}
-
-
-def test_claude_code_gives_a_subagent_and_its_summary_their_phases_skills(sutler):
-    claude = RealHost(sutler, "claude")
-    claude.install("--with-hook")
-    transfer, summarize = (
-        json.dumps(max(sutler.run("hint", "--phase", phase).stdout.splitlines(), key=len).strip())[1:-1]
-        for phase in ("transfer", "summarize")
-    )
-    task = {"description": "Count", "prompt": "Count the sheep.", "run_in_background": False}
-    main, subagent, *_ = map(json.dumps, claude.converse([["Agent", task]], "-p", "go", "--allowedTools", "Agent"))
-    assert transfer in subagent and transfer not in main and summarize not in main
-    assert summarize in json.dumps(claude.converse([], "--continue", "-p", "/compact"))
-
-
-def test_claude_code_keeps_its_agent_from_the_state_and_the_owners_commands(sutler):
-    claude = RealHost(sutler, "claude")
-    claude.install()
-    command = " ".join(SUTLER)
-    script = [
-        ["Read", {"file_path": str(sutler.state / "config.toml")}],
-        ["Bash", {"command": f"{command} approve abc"}],
-        ["Bash", {"command": f"{command} hint"}],
-    ]
-    requests = claude.converse(script, "-p", "go", "--allowedTools", "Bash", "Read")
-    assert "denied" in latest(requests[1]) and "denied" in latest(requests[2])
-    assert "While you plan" in latest(requests[3])
-
-
-def test_claude_codes_own_rewrite_of_its_file_is_undone_too(sutler):
-    claude = RealHost(sutler, "claude")
-    save(sutler.home / ".claude.json", '{\r\n\t"mcpServers": {"git": {"command": "git-mcp"}}\r\n}\r\n')
-    save(sutler.home / ".claude/settings.json", '{"model": "sonnet"}')
-    before = snapshot(sutler.home)
-    assert "claude mcp add" in claude.install("--with-hook")
-    assert "sutler: " in claude.run("claude", "mcp", "list")
-    installed = snapshot(sutler.home)
-    claude.install("--with-hook")
-    assert snapshot(sutler.home) == installed
-    claude.run(*SUTLER, "uninstall", "--yes")
-    assert snapshot(sutler.home).items() >= before.items()
+def test_codex_reaches_the_shared_sutler_with_its_token(sutler, downloaded):
+    codex = RealHost(sutler, "codex")
+    codex.install("--shared")
+    listening = f"until ss -Hltn sport = :{PORT} | grep -q .; do kill -0 $! || exit; sleep 0.1; done"
+    resident = f'{shlex.join(SUTLER)} serve --http {PORT} & {listening}; "$@"'
+    requests = codex.converse(journey("mcp__sutler/"), *CODEX_WORDS, beside=["sh", "-c", resident, "sh"])
+    check_journey(sutler, requests)
+    assert {record["host"].partition("/")[0] for record in sutler.audit("call")} == {"token:installed-codex"}

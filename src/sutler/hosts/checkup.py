@@ -112,12 +112,11 @@ def check_state(machine: Machine) -> Check:
     return Check("state", "ok", str(root))
 
 
-def check_settings(machine: Machine) -> list[Check]:
-    problems = [*machine.settings.problems, *machine.secrets.problems]
+def check_settings(machine: Machine, problems: Sequence[str]) -> list[Check]:
+    """`problems` are those with all that the owner wrote: settings, rules, plugins, providers, triggers and tools."""
+    fix = "Correct it: until then it is left out. See docs/settings.md."
     fine = Check("settings", "ok", f'autonomy = "{machine.settings.autonomy}", mount = "{machine.settings.mount}"')
-    return [Check("settings", "warning", problem, "Correct it; see docs/settings.md.") for problem in problems] or [
-        fine
-    ]
+    return [Check("settings", "warning", problem, fix) for problem in dict.fromkeys(problems)] or [fine]
 
 
 def check_sandbox(machine: Machine) -> Check:

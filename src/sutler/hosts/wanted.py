@@ -12,9 +12,11 @@ from sutler.hosts.known import Hook, Host
 from sutler.hosts.serverfile import is_toml
 from sutler.system.home import Home
 
+# Those that need a terminal, open a listener, issue a token, run unconfined servers or take these rules away.
 OWNER_VERBS = (
-    *("approve", "rule add", "secret set", "login", "token create", "console"),
-    *("trigger add", "trigger resume", "trigger retry", "import", "node", "uninstall"),
+    *("approve", "rule add", "secret set", "login", "import", "skill on", "skill delete"),
+    *("trigger add", "trigger resume", "trigger retry", "token create", "console", "node"),
+    *("serve *--http", "serve *--config", "install *--shared", "uninstall"),
 )
 
 

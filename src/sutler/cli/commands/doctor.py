@@ -10,6 +10,7 @@ from sutler.core.errors import SutlerError
 from sutler.system.tasks import run_loop
 
 if TYPE_CHECKING:
+    from sutler.app import App
     from sutler.discovery.discovery import Discovery
     from sutler.hosts.checkup import Check
     from sutler.system.machine import Machine
@@ -41,42 +42,46 @@ def doctor(as_json: AsJson = False) -> None:
 async def _examine() -> list["Check"]:
     """A state that cannot be opened is one finding, and the checks that do not need it still run."""
     import asyncio
-    import os
 
+    from sutler.app import App
     from sutler.hosts import checkup
     from sutler.hosts.known import known_hosts
     from sutler.system.home import Home
-    from sutler.system.machine import Machine
-    from sutler.system.settings import load_settings
 
-    home = Home.locate()
     programs = asyncio.gather(*map(checkup.check_program, ("node", "npm", "uv")), checkup.check_hint())
     checks = [checkup.check_python(), checkup.check_sdk(), *await programs]
     try:
-        machine = Machine(home, load_settings(home.config, os.environ))
+        app = App()
     except SutlerError as error:
         checks.append(checkup.failed("state", error, critical=True))
     else:
         try:
-            checks += [checkup.check_state(machine), *checkup.check_settings(machine), checkup.check_sandbox(machine)]
-            checks += await _search_checks(machine)
+            checks += [checkup.check_state(app.machine), *_check_settings(app), checkup.check_sandbox(app.machine)]
+            checks += await _check_search(app.broker.discovery, app.machine)
         finally:
-            await machine.close()
-    return checks + await checkup.check_hosts(known_hosts(), home)
+            await app.close()
+    return checks + await checkup.check_hosts(known_hosts(), Home.locate())
 
 
-async def _search_checks(machine: "Machine") -> list["Check"]:
-    from sutler.discovery.discovery import Discovery
+def _check_settings(app: "App") -> list["Check"]:
+    from sutler.hosts.checkup import check_settings
+
+    try:
+        app.broker.builtins.aliases()  # loads the owner's primitives and the plugins' tools
+        problems = [problem for told in app.broker.problems for problem in told()]
+    except SutlerError:  # the state is damaged, which is a finding of its own
+        problems = list(app.machine.settings.problems)
+    return check_settings(app.machine, problems)
+
+
+async def _check_search(discovery: "Discovery", machine: "Machine") -> list["Check"]:
     from sutler.hosts.checkup import failed
 
-    discovery = Discovery(machine)
     checks = [await _check_registry(discovery)]
     try:
         checks += [_check_index(discovery), _check_model(discovery, machine)]
     except SutlerError as error:
         checks.append(failed("index", error))
-    finally:
-        await discovery.close()
     return checks
 
 
