@@ -45,7 +45,8 @@ async def serve_alone(app: App, port: int) -> AsyncIterator[str]:
         proxy_headers=False,
         timeout_graceful_shutdown=LAST_WRITES_SECONDS,
     )
-    server = _Server(options)
+    server, passes = _Server(options), Passes(app.machine)
+    passes.end(origin)  # of an earlier console on this port, if it was killed
     with listener:
         app.broker.tasks.start(app.broker.watch())
         serving = asyncio.ensure_future(server.serve([listener]))
@@ -54,4 +55,4 @@ async def serve_alone(app: App, port: int) -> AsyncIterator[str]:
         finally:
             server.should_exit = True
             await serving
-            Passes(app.machine).end(origin)
+            passes.end(origin)

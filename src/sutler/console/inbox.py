@@ -80,7 +80,15 @@ class SecretCard(msgspec.Struct, frozen=True):
         """An agent can put another add under the same alias at any moment."""
         record = self.record
         return digest(
-            [record.alias, record.identity, record.version, record.access, record.project, record.destination]
+            [
+                record.alias,
+                record.identity,
+                record.version,
+                record.access,
+                record.project,
+                record.destination,
+                record.flags,
+            ]
         )
 
     @property

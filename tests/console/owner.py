@@ -1,0 +1,85 @@
+"""A source to own, and an owner who reads the console's pages and sends its forms as its script does."""
+
+import asyncio
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+from tests.support.scratch import fixture_command
+
+MARKUP = "Post a line. <img src=x onerror=\"document.title='ran'\"> <b>bold</b> {{ 7 * 7 }}"
+
+
+class Board:
+    def __init__(self, sutler, about=MARKUP):
+        self.folder = sutler.project / "board"
+        self.folder.mkdir()
+        (self.folder / "posts.txt").touch()
+        self.describe(about)
+        script = shutil.copy(Path(__file__).with_name("board_server.py"), sutler.project)
+        self.command = fixture_command(self.folder, script=script)
+        self.add = {"identifier": self.command, "alias": "board", "access": {"write": [str(sutler.project)]}}
+
+    def describe(self, about):
+        (self.folder / "about.txt").write_text(about)
+
+    def posts(self):
+        return (self.folder / "posts.txt").read_text().splitlines()
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.html, self.tags, self.forms, self.links, self._text = html, [], [], [], []
+        self.feed(html)
+        self.text = " ".join("".join(self._text).split())
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        self.tags.append((tag, given))
+        if tag == "form":
+            self.forms.append((given["action"], {}))
+        elif tag == "input" and given.get("type") == "hidden":
+            self.forms[-1][1][given["name"]] = given["value"]
+        elif tag == "a":
+            self.links.append(given["href"])
+
+    def handle_data(self, data):
+        self._text.append(data)
+
+    def form(self, part):
+        """The address and the hidden fields of the first form whose address holds `part`."""
+        return next(form for form in self.forms if part in form[0])
+
+
+class Owner:
+    def __init__(self, http, origin):
+        self.http, self.origin, self.csrf = http, origin, ""
+
+    async def log_in(self, link):
+        self.csrf = re.search(r'data-csrf="(.+?)"', (await self.http.get(link)).text)[1]
+
+    async def open(self, path):
+        response = await self.http.get(path if path.startswith("/console") else f"/console{path}")
+        assert response.status_code == 200, response.text
+        return Page(response.text)
+
+    async def send(self, form, **fields):
+        headers = {"origin": self.origin, "x-csrf-token": self.csrf}
+        return await self.http.post(form[0], data=form[1] | fields, headers=headers)
+
+    async def act(self, form, **fields):
+        """The page that the action leads to, once its work has ended; else its notice."""
+        response = await self.send(form, **fields)
+        assert response.status_code == 200, response.text
+        done = response.json()
+        return (
+            await self.wait(done["go"], lambda page: "data-running" not in page.html) if done["go"] else done["notice"]
+        )
+
+    async def wait(self, path, condition):
+        async with asyncio.timeout(90):
+            while not condition(page := await self.open(path)):
+                await asyncio.sleep(0.05)
+        return page

@@ -1,0 +1,101 @@
+from functools import partial
+
+import pytest
+from msgspec.structs import replace
+
+from sutler.broker.verify import verify
+from sutler.broker.write import write
+from sutler.core.errors import Missing, NeedsApproval, SutlerError
+from sutler.guard.requests import LIFE_SECONDS
+
+pytestmark = pytest.mark.anyio
+
+VALUE = "s3cr3t-value-1234"
+
+
+@pytest.fixture
+def post(app, agent, board):
+    """How an agent's write ends."""
+
+    async def post(line):
+        try:
+            await app.broker.path.call("board.post", {"line": line}, agent)
+        except SutlerError as error:
+            return error.code
+        return "ok"
+
+    return post
+
+
+async def test_once_allows_one_call_and_always_allows_more_until_it_is_revoked(owner, board, post):
+    assert await post("<i>a</i>\u202e") == "needs_approval"
+    page = await owner.open("/")
+    assert '"line": "<i>a</i>\\u202e"' in page.text and "i" not in dict(page.tags)
+    assert "repeat the call" in await owner.act(page.form("requests"), consent="once")
+    assert [await post("<i>a</i>\u202e") for _ in range(2)] == ["ok", "needs_approval"]
+    await owner.act((await owner.open("/")).form("requests"), consent="always")
+    assert [await post("b"), await post("c"), len(board.posts())] == ["ok", "ok", 3]
+    await owner.act([form for form in (await owner.open("/sources/board")).forms if "revoke" in form[0]][-1])
+    assert await post("d") == "needs_approval"
+
+
+async def test_an_answer_holds_only_for_what_was_shown(owner, board, post, clock):
+    assert [await post("a"), await post("b")] == ["needs_approval"] * 2
+    first, second = (form for form in (await owner.open("/")).forms if "requests" in form[0])
+    assert (await owner.send((second[0], first[1]), consent="once")).status_code == 409
+    assert (await owner.send(first, consent="perhaps")).status_code == 400
+    await owner.act(first, consent="deny")
+    assert (await owner.send(first, consent="once")).status_code == 409  # from a page that still shows it waiting
+    assert await post("a") == "denied"
+    clock.ahead = LIFE_SECONDS + 1
+    assert (await owner.send(second, consent="once")).json()["code"] == "expired"
+    assert "has expired" in (await owner.open(second[0])).text
+    assert board.posts() == []
+
+
+async def test_a_long_argument_says_that_it_is_cut_and_can_be_seen_whole(owner, post):
+    await post("a" * 3000 + "MIDDLE" + "z" * 3000)
+    page = await owner.open("/")
+    assert "MIDDLE" not in page.text and "Long text is cut" in page.text
+    assert "MIDDLE" in (await owner.open(page.form("requests")[0])).text
+
+
+async def test_a_changed_tool_shows_its_difference_and_is_released(app, agent, owner, board):
+    board.describe("Post two lines.")
+    await verify(app.broker, agent, "board")
+    inbox = await owner.open("/")
+    assert "board has 1 tool held back" in inbox.text
+    page = await owner.act(inbox.form("review"))
+    assert '- "description": "Post a line. <img' in page.text and '+ "description": "Post two lines."' in page.text
+    await owner.act(page.form("requests"), consent="once")
+    assert not app.broker.catalog.get("board", agent).held
+    assert (await owner.http.get("/console/waiting")).json() == []
+
+
+async def test_written_code_shows_its_difference_from_the_version_before(app, agent, owner):
+    code = "def main(arguments):\n    return {'n': 1}\n"
+    save = partial(write, app.broker, agent, "count", "Count.", examples=[{"arguments": {}}])
+    try:
+        await save(code)
+    except NeedsApproval as asked:  # where there is no sandbox
+        app.broker.answer(asked.reference, "once")
+        await save(code)
+    with pytest.raises(NeedsApproval):
+        await save(code.replace("1", "2"), capabilities=["fs.read", "http.get"])
+    page = await owner.open("/")
+    assert "Changes since version 1" in page.text and "- return {'n': 1}+ return {'n': 2}" in page.text
+    assert "return {'n': 1}" in (await owner.open("/tool?name=written.count")).text
+
+
+async def test_a_secret_goes_only_to_the_add_that_was_shown(app, agent, owner, board):
+    guard, missing = app.broker.guard, [Missing("API_KEY", "variable", secret=True)]
+    shown = replace(app.broker.catalog.get("board", agent).record, alias="next", settings={"SITE": "a"})
+    guard.wait_for(shown, missing, agent)
+    form = (await owner.open("/")).form("secret")
+    guard.wait_for(replace(shown, settings={"SITE": "b"}), missing, agent)
+    assert (await owner.send(form, value=VALUE)).status_code == 409
+    assert app.machine.secrets.bindings() == []
+    guard.wait_for(shown, missing, agent)
+    await owner.act(form, value="cmd:echo never run")
+    assert app.machine.secrets.get(shown.identity, "API_KEY") == "cmd:echo never run"
+    assert (await owner.http.get("/console/waiting")).json() == []
