@@ -8,29 +8,43 @@ from pathlib import Path
 from typing import Any
 
 from sutler.core.errors import SutlerError
+from sutler.system.formats import FORMAT, newer_state, refuse_newer
 from sutler.system.stamp import Stamp
 
 BUSY_SECONDS = 20
+KEPT_LOG_BYTES = 8 << 20  # to which the write-ahead log shrinks after a large write
+MIGRATIONS_TABLE = "CREATE TABLE IF NOT EXISTS migrations (room TEXT PRIMARY KEY, version INTEGER NOT NULL)"
 
 
 class Store:
     """One connection, for the thread that made it. Never await inside a transaction."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
+        """A `durable` commit holds through a power cut, which could otherwise bring back a spent approval."""
         self.path = path
+        self._synchronous = "FULL" if durable else "NORMAL"
         with self._translated():
             path.parent.mkdir(parents=True, exist_ok=True)
+            refuse_newer(path, BUSY_SECONDS)
             self.db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
             self.stamp = Stamp(path.with_name(f"{path.name}-stamp"))
             self._enter_wal()
-            self.db.execute("PRAGMA synchronous = NORMAL")
-            self.db.execute("CREATE TABLE IF NOT EXISTS migrations (room TEXT PRIMARY KEY, version INTEGER NOT NULL)")
+            self.db.execute(f"PRAGMA synchronous = {self._synchronous}")
+            self.db.execute(f"PRAGMA fullfsync = {durable:d}")  # on macOS, fsync alone leaves it in the drive's cache
+            self.db.execute(f"PRAGMA journal_size_limit = {KEPT_LOG_BYTES}")
+            if not self.value("PRAGMA user_version"):
+                with self._repeatable():
+                    self.db.execute(MIGRATIONS_TABLE)
+                    self.db.execute(f"PRAGMA user_version = {self.value('PRAGMA user_version') or FORMAT}")
 
     def migrate(self, room: str, steps: Sequence[str]) -> None:
-        """Run the steps that this file has not had. A step is SQL; a released one is never edited."""
+        """Run the steps that this file has not had. A step is SQL; a released one is never edited.
+
+        A new step or room also goes into `formats.ROOMS`.
+        """
         if self._version(room, steps) == len(steps):
             return
-        with self.transaction():
+        with self._repeatable():
             for step in steps[self._version(room, steps) :]:
                 for statement in _statements(step):
                     self.db.execute(statement)
@@ -80,8 +94,21 @@ class Store:
     def _version(self, room: str, steps: Sequence[str]) -> int:
         version: int = self.value("SELECT version FROM migrations WHERE room = ?", room) or 0
         if version > len(steps):
-            raise SutlerError("newer_state", f"{self.path} was written by a newer Sutler.", "Upgrade Sutler.")
+            raise newer_state(self.path)
         return version
+
+    @contextlib.contextmanager
+    def _repeatable(self) -> Iterator[None]:
+        """A transaction that the next start would do again, so a first start need not wait for the disk."""
+        if self.db.in_transaction:
+            yield
+            return
+        self.db.execute("PRAGMA synchronous = NORMAL")
+        try:
+            with self.transaction():
+                yield
+        finally:
+            self.db.execute(f"PRAGMA synchronous = {self._synchronous}")
 
     def _enter_wal(self) -> None:
         # The switch ignores the busy timeout when several processes create the file at once.
