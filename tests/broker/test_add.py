@@ -11,7 +11,9 @@ from sutler.broker.describe import describe
 from sutler.broker.listing import list_sources
 from sutler.broker.mounts import mounted_sources
 from sutler.broker.remove import remove
+from sutler.broker.update import update
 from sutler.broker.verify import verify
+from sutler.broker.write import write
 from sutler.core.errors import SutlerError
 from sutler.core.results import text_of
 from tests.support.children import legacy_child
@@ -138,9 +140,29 @@ async def test_whole_sources_are_mounted_up_to_the_limit_and_lists_are_paged(mak
         ({"access": {"network": ["localhost"]}}, "bad_access"),
         ({"access": {"network": ["a b"]}}, "bad_access"),
         ({"access": {"network": 1}}, "bad_access"),
+        ({"access": {"network": [":"]}}, "bad_access"),
+        ({"access": {"network": ["x:" + "9" * 5000]}}, "bad_access"),
     ],
 )
 async def test_bad_arguments_are_refused_before_anything_runs(make_broker, context, more, code):
     with pytest.raises(SutlerError) as refused:
         await add(make_broker(), context, fixture_command(), **more)
     assert refused.value.code == code
+
+
+async def test_removing_a_written_tool_forgets_that_it_worked(make_broker, context):
+    broker = make_broker()
+    await write(broker, context, "one", "Give one.", "def main(arguments):\n    return 1", examples=[{"arguments": {}}])
+    await broker.path.call("written.one", {}, context)
+    assert "written.one" in broker.learned.worked(context)
+    await remove(broker, context, "written.one")
+    assert "written.one" not in broker.learned.worked(context)
+
+
+async def test_an_update_keeps_the_folders_of_the_project_that_it_is_run_in(make_broker, context, sutler):
+    broker, other = make_broker(), replace(context, project=sutler.folder / "other")
+    other.project.mkdir()
+    await add(broker, context, fixture_command(), "fx")
+    await add(broker, other, fixture_command(), "fx", access={})
+    await update(broker, context, "fx")
+    assert list_sources(broker, context, "fx")["access"] == {"read": [str(context.project)]}

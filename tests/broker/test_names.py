@@ -79,3 +79,15 @@ def test_mounted_names_are_legal_and_distinct(wanted, names):
 )
 def test_only_a_harmless_tool_that_needs_no_argument_is_probed(name, schema, probed):
     assert bool(choose_probes([Capability(name, {"name": name, "inputSchema": schema})], "acme")) == probed
+
+
+def test_a_line_that_names_its_program_keeps_it_through_an_update():
+    assert unversioned("uvx --from a==1 b --flag") == "uvx --from a b"
+    assert unversioned("npx -y -p @a/b@1 c x") == "npx --package @a/b c"
+
+
+@pytest.mark.parametrize("identifier", ["cmd:\ud83d", "localhost:3000/mcp", "uvx -p 3.12 tool"])
+def test_an_identifier_that_cannot_be_followed_is_refused(identifier, tmp_path):
+    with pytest.raises(SutlerError) as refused:
+        identify(identifier, tmp_path)
+    assert refused.value.code == "bad_identifier"

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from sutler.guard.checks.names import alias_findings, package_findings, tool_findings
-from sutler.guard.checks.settings import launch_findings, secret_settings
+from sutler.guard.checks.settings import launch_findings, masked, secret_settings
 from sutler.guard.checks.wording import findings_in
 from tests.support.programs import shared
 
@@ -134,3 +134,17 @@ def test_under_one_in_a_hundred_real_tools_is_flagged(corpus):
     ]
     print(f"{corpus}: {len(flagged)} of {len(tools)} flagged")
     assert len(flagged) < len(tools) / 100, flagged
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("server --api-key abc123 --port 80", "server --api-key *** --port 80"),
+        ("server --token='a1' postgresql://ada:pw@db/app", "server --token='***' postgresql://ada:***@db/app"),
+        ("https://host/mcp?api_key=abc&page=2", "https://host/mcp?api_key=***&page=2"),
+        ("server ghp_" + "a1B2" * 9, "server ***"),
+        ("server --key-file ./k.pem --max-tokens 5", "server --key-file ./k.pem --max-tokens 5"),
+    ],
+)
+def test_evident_secrets_are_starred_out_for_showing(given, shown):
+    assert masked(given) == shown

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.resident import Resident
 from tests.support.scratch import SUTLER, eventually, fixture_command, text
 
 VALUE = "s3cr3t-value-1234"
+OPEN = (None, "queued", "running")
 
 
 class Notes:
@@ -45,6 +47,19 @@ def refusal(result):
     return json.loads(text(result))
 
 
+def outcome_of_a_trigger(sutler, host, name, arguments):
+    """The owner allows the trigger itself, which must not allow its call."""
+    watch = {"source": "schedule", "options": {"every": 1}, "max_count": 1, "invoke": name, "arguments": arguments}
+    sutler.approve(refusal(host.invoke("events.watch", watch))["reference"])
+    assert not host.invoke("events.watch", watch).get("isError")
+
+    def outcomes():
+        events = json.loads(text(host.invoke("events.wait", {"cursor": "0", "timeout": 1})))["events"]
+        return [event["action"] for event in events if event.get("action", {}).get("status") not in OPEN]
+
+    return eventually(outcomes, 60)[0]
+
+
 def test_a_write_waits_for_the_owner_at_a_terminal_and_runs_once(sutler, notes):
     host = notes.connect(sutler)
     reference = refusal(append(host, "a"))["reference"]
@@ -75,6 +90,29 @@ def test_a_forbidden_write_gets_through_no_door(sutler, notes):
     answers = {door: attempt() for door, attempt in doors.items()}
     assert {door: answer["status"] for door, answer in answers.items()} == dict.fromkeys(doors, "needs_approval")
     assert len({answer["reference"] for answer in answers.values()}) == 1
+
+    resident = Resident(sutler)
+    token = resident.token("agent")
+    call = {"name": "notes.append", "arguments": arguments}
+    tool = {
+        "name": "relay",
+        "description": "Add a line.",
+        "code": "from sutler_tool import call\ndef main(arguments):\n    return call('notes.append', arguments)",
+        "capabilities": ["notes.append"],
+        "examples": [{"arguments": arguments, "replies": {"notes.append": "added"}}],
+    }
+    assert host.answer("capability_write", **tool)["status"] == "ok"
+    swallowing = f"try:\n    call('notes.append', {arguments!r})\nexcept Exception:\n    pass"
+    further = {
+        "http": lambda: resident.answer(token, "capability_invoke", **call),
+        "written tool": lambda: refusal(host.invoke("written.relay", arguments)),
+        "script": lambda: refusal(host.invoke("code.run", {"code": swallowing})),
+        "trigger": lambda: outcome_of_a_trigger(sutler, host, **call),
+    }
+    assert {door: attempt()["status"] for door, attempt in further.items()} == dict.fromkeys(further, "needs_approval")
+    assert {"tool", "written", "script", "trigger", "mount", "cli"} == {
+        record["door"] for record in sutler.audit("call") if record["capability"] == "notes.append"
+    }
     assert host.answer("capability_verify", alias="notes")["status"] == "ok"
     assert notes.lines() == []
 

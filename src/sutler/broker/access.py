@@ -9,9 +9,10 @@ from sutler.core.access import Access, endpoint, split_endpoint
 from sutler.core.errors import SutlerError
 from sutler.system.addresses import grant_for
 from sutler.system.home import Home
+from sutler.system.sandbox.paths import is_hidden
 
 SHAPE = 'Give `access` as {"read": [folders], "write": [folders], "network": true, false or [hosts]}.'
-_HOST = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?|[0-9a-f:.]+")
+_HOST = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*")
 
 
 def parse_access(given: Any, project: Path | None, home: Home) -> Access:
@@ -22,7 +23,8 @@ def parse_access(given: Any, project: Path | None, home: Home) -> Access:
     if not isinstance(sandbox := given.get("sandbox", True), bool):
         raise _bad("`access.sandbox` must be true or false.")
     read, write = ({_folder(path, project, home) for path in _texts(given, key)} for key in ("read", "write"))
-    network = {"*"} if given.get("network") is True else set(map(_host, _texts(given, "network")))
+    hosts = ["*"] if given.get("network") is True else _texts(given, "network")
+    network = {_host(host) for host in hosts if host.lower() != "false"}  # models sometimes quote a boolean
     return Access(tuple(sorted(read - write)), tuple(sorted(write)), tuple(sorted(network)), sandbox)
 
 
@@ -45,6 +47,10 @@ def _folder(text: str, project: Path | None, home: Home) -> str:
         raise _bad(f"{text[:200]!r} is not a usable path: {error}.") from error
     if path.is_relative_to(home.root):
         raise _bad(f"{path} is Sutler's own state, which is never granted.", "Leave it out.")
+    if project and path.is_relative_to(project) and is_hidden(path.relative_to(project)):
+        raise _bad(
+            f"{path} holds credentials, which stay hidden.", "The owner gives a secret with `sutler secret set`."
+        )
     if not is_folder:
         fault, next = ("is a file", f"Grant {path.parent}.") if exists else ("does not exist", "Create it first.")
         raise _bad(f"A grant names a folder, and {path} {fault}.", next)
@@ -53,8 +59,10 @@ def _folder(text: str, project: Path | None, home: Home) -> str:
 
 def _host(text: str) -> str:
     text = text.strip().lower()
-    if text == "*":
-        return text
+    if text in ("*", "true"):
+        return "*"
+    if len(text) > 2000:
+        raise _bad(f"{text[:200]!r} is too long for an address.")
     try:
         if "://" in text:
             url = urlsplit(text)

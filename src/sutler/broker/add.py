@@ -1,5 +1,6 @@
 """Adding a source. It says `ok` only after verification, and until then what had the alias stays as it was."""
 
+import contextlib
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,9 +11,9 @@ from sutler.broker.aliases import check_alias, default_alias, unused
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import tools_of
 from sutler.broker.hints import explain
-from sutler.broker.identify import Identified, identify, unversioned
+from sutler.broker.identify import Identified, identify, unversioned, without_arguments
 from sutler.broker.remove import release
-from sutler.broker.summaries import capability_summary, held_back, warnings_about
+from sutler.broker.summaries import capability_summary, held_back, shown_origin, warnings_about
 from sutler.broker.verify import Examined, examine
 from sutler.core.access import Access
 from sutler.core.context import Context
@@ -21,10 +22,15 @@ from sutler.core.entry import Entry, Package, Remote
 from sutler.core.errors import NeedsInput, StartFailure, SutlerError
 from sutler.core.source import AddRequest, SourceRecord
 from sutler.core.text import summary
+from sutler.guard.checks.settings import masked
 
 MAX_REPAIRS = 8
 FIRST_CAPABILITIES = 15
 KINDS = {"npm": "package", "pypi": "package", "mcpb": "package", "mcp": "remote"}  # any other scheme is its own kind
+
+
+class AliasTaken(SutlerError):
+    """Another add, in any process, took a default alias while this one was being verified."""
 
 
 async def add(
@@ -38,18 +44,31 @@ async def add(
     context.require_all_sources()
     check_nesting(settings, "`settings`")
 
+    async def attempt(own: Context) -> Json:
+        reach = None if access is None else parse_access(access, own.project, broker.machine.home)
+        while True:
+            request = await request_for(broker, own, identifier, alias, settings or {}, reach)
+            planned = await plan(broker, own, request, identifier)
+            with contextlib.suppress(AliasTaken):
+                return await establish(broker, own, planned, takes_over=bool(alias or request.previous))
+
     async def work(own: Context) -> Json:
         try:
-            reach = None if access is None else parse_access(access, own.project, broker.machine.home)
-            request = await request_for(broker, own, identifier, alias, settings or {}, reach)
-            return await establish(broker, own, await plan(broker, own, request, identifier))
+            answer = await attempt(own)
         except SutlerError as error:
-            shown = summary(identifier.partition("?")[0], 200)
+            shown = summary(masked(identifier[:2000].partition("?")[0]), 200)
             broker.machine.audit.record("add", alias=alias, identifier=shown, status=error.status, code=error.code)
             raise
+        stored = broker.catalog.sources.get(answer["alias"])
+        return answer | {"generation": stored and stored.generation}
+
+    def still_true(answer: Json) -> bool:
+        stored = broker.catalog.find(answer["alias"], context)
+        return stored is not None and stored.generation == answer["generation"]
 
     key = digest([identifier, alias, settings, access, str(context.project), context.tenant])
-    return await broker.jobs.run(key, work, context, lambda answer: answer["alias"] in broker.catalog.sources)
+    answer = await broker.jobs.run(key, work, context, still_true)
+    return {name: value for name, value in answer.items() if name != "generation"}
 
 
 async def request_for(
@@ -80,6 +99,7 @@ async def request_for(
         access=access,
         entry=entry,
         route=route,
+        program=meant.program,
         newest=newest,
     )
     if not alias:
@@ -94,7 +114,9 @@ async def request_for(
 
 async def plan(broker: Broker, context: Context, request: AddRequest, identifier: str) -> SourceRecord:
     record = await broker.connector(KINDS.get(request.scheme, request.scheme)).plan(request, context)
-    record = replace(record, alias=request.alias, identifier=identifier, project=str(context.project or ""))
+    record = replace(
+        record, alias=request.alias, identifier=without_arguments(identifier), project=str(context.project or "")
+    )
     if entry := request.entry:
         description = record.description or entry.description
         record = replace(record, registry_name=entry.name, registry_version=entry.version, description=description)
@@ -102,15 +124,15 @@ async def plan(broker: Broker, context: Context, request: AddRequest, identifier
         record = replace(record, sandbox=broker.machine.processes.backend().name if record.access.sandbox else "none")
     else:
         record = replace(record, sandbox="remote" if record.access.sandbox else "none")
-    return spaces.inherit(record, request.previous)
+    return spaces.inherit(record, request.previous, broker.machine.secrets)
 
 
-async def establish(broker: Broker, context: Context, planned: SourceRecord) -> Json:
-    """Authorise, install, verify and remember a planned source."""
+async def establish(broker: Broker, context: Context, planned: SourceRecord, *, takes_over: bool = True) -> Json:
+    """Authorise, install, verify and remember a planned source. `takes_over`: it may replace what has its alias."""
     try:
         record, found = await _make_work(broker, context, planned)
         try:
-            replaced = broker.catalog.save(record, found.listing, found.held)
+            replaced = _save(broker, record, found, takes_over)
         except SutlerError:
             found.hand_over(broker, None, context)
             raise
@@ -124,7 +146,7 @@ async def establish(broker: Broker, context: Context, planned: SourceRecord) -> 
     if planned.identity != record.identity and not broker.catalog.has_identity(planned.identity):
         broker.guard.rules.revoke_all(planned.identity)  # what only loading it needed
     facts = {
-        "origin": record.origin,
+        "origin": shown_origin(record),
         "version": record.version,
         "sandbox": record.sandbox,
         "access": record.access.shown(),
@@ -133,6 +155,18 @@ async def establish(broker: Broker, context: Context, planned: SourceRecord) -> 
         "add", alias=record.alias, status="ok", **facts, repairs=record.repairs, host=context.host
     )
     return _answer(broker, record, found)
+
+
+def _save(broker: Broker, record: SourceRecord, found: Examined, takes_over: bool) -> SourceRecord | None:
+    broker.catalog.refresh()
+    other = broker.catalog.sources.get(record.alias)
+    if (
+        other
+        and not takes_over
+        and (other.record.identifier, other.record.origin) != (record.identifier, record.origin)
+    ):
+        raise AliasTaken("bad_alias", f"Another source has just taken the alias {record.alias}.", "Try again.")
+    return broker.catalog.save(record, found.listing, found.held)
 
 
 async def _make_work(broker: Broker, context: Context, record: SourceRecord) -> tuple[SourceRecord, Examined]:
@@ -198,7 +232,7 @@ def _alias_for(broker: Broker, context: Context, wanted: str, identifier: str, e
 def _answer(broker: Broker, record: SourceRecord, found: Examined) -> Json:
     alias, tools = record.alias, tools_of(found.listing)
     answer: Json = {"status": "ok", "alias": alias, "total": len(tools), "sandbox": record.sandbox}
-    answer |= {"origin": summary(record.origin, 300), "version": record.version, "access": record.access.shown()}
+    answer |= {"origin": shown_origin(record), "version": record.version, "access": record.access.shown()}
     answer |= {"verdict": found.evidence["verdict"]}
     if record.runs_code and record.sandbox != "none":
         answer["outbox"] = str(broker.machine.home.outbox(record.space))

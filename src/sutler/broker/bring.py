@@ -65,13 +65,10 @@ def serve_file(broker: Broker, context: Context, path: Path, servers: Iterable[B
     listed = {_fingerprint(server, {}): server for server in servers}
     for fingerprint, record in known.items():
         if fingerprint not in listed:
-            from sutler.broker.remove import release
+            from sutler.broker.remove import removed
 
             broker.catalog.delete(record.alias)
-            release(broker, record)
-            broker.machine.audit.record(
-                "remove", alias=record.alias, origin=record.origin, status="ok", host=context.host
-            )
+            removed(broker, record, context)
     return [server for fingerprint, server in listed.items() if fingerprint not in known]
 
 

@@ -4,11 +4,12 @@ from sutler.broker.broker import Broker
 from sutler.broker.identify import REGISTRY_NAME
 from sutler.broker.listing import list_sources
 from sutler.broker.resolve import Target, find, resolve
+from sutler.broker.summaries import shown_origin
 from sutler.core.context import Context
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
-from sutler.core.text import summary
 from sutler.core.tools import Group
+from sutler.guard.checks.settings import masked_settings
 
 _FIELDS = {"title": "title", "annotations": "annotations", "outputSchema": "output_schema"}
 
@@ -17,8 +18,8 @@ async def describe(broker: Broker, context: Context, name: str, part: str | None
     if target := find(broker, name, context):
         return _capability(broker, context, target, part)
     if stored := broker.catalog.find(name, context):
-        record = stored.record
-        about = {"description": record.description, "settings": record.settings, "repairs": list(record.repairs)}
+        record, settings = stored.record, masked_settings(stored.record.settings)
+        about = {"description": record.description, "settings": settings, "repairs": list(record.repairs)}
         return list_sources(broker, context, name) | about | {"evidence": broker.evidence.of(record)}
     if context.sees(name) and broker.builtins.groups(name):
         return list_sources(broker, context, name)
@@ -34,17 +35,17 @@ def _capability(broker: Broker, context: Context, target: Target, part: str | No
     answer: Json = {"status": "ok", "name": target.name}
     if target.held:
         next = "Invoke it to make a request that shows the owner its definition."
-        return answer | {"held": target.held, "origin": record.origin, "next": next}
+        return answer | {"held": target.held, "origin": shown_origin(record), "next": next}
     answer |= {"description": capability.description, "effect": capability.effect}
     answer |= {shown: capability.definition[key] for key, shown in _FIELDS.items() if key in capability.definition}
-    answer |= {"origin": summary(record.origin, 300), "version": record.version, "sandbox": record.sandbox}
+    answer |= {"origin": shown_origin(record), "version": record.version, "sandbox": record.sandbox}
     answer |= {"evidence": broker.evidence.of(record), "examples": []}
     answer |= broker.learned.examples(record, capability, context)
     if isinstance(target.source, Group):
         if lacking := target.source.lacks():
             answer["needs"] = lacking
         if (stored := broker.catalog.find(record.alias, context)) and capability.name in stored.capabilities:
-            answer["shadows"] = f"The tool of the same name in the connected source {stored.record.origin}."
+            answer["shadows"] = f"The tool of the same name in the connected source {shown_origin(stored.record)}."
     return answer | target.source.describe(capability, part)
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from sutler.core.context import Consent, Context
 from sutler.core.data import Json
-from sutler.core.errors import SutlerError
+from sutler.core.errors import NeedsApproval, NeedsInput, SutlerError
 from sutler.system.tasks import Tasks
 
 KEPT_SECONDS = 600  # an outcome that nobody has collected
@@ -53,7 +53,7 @@ class Jobs:
     async def run(self, key: str, work: Work, context: Context, still_true: Callable[[Json], bool]) -> Json:
         """`still_true` says whether an answer that has been waiting may be given as it is."""
         job = self._jobs.get(key)
-        if job is None or job.task.cancelled() or (_succeeded(job) and not still_true(job.task.result())):
+        if job is None or (job.task.done() and _is_stale(job, still_true)):
             job = self._jobs[key] = Job(self._tasks, work, context)
         job.waiters.append(context)
         try:
@@ -87,5 +87,10 @@ class Jobs:
             del self._jobs[key]
 
 
-def _succeeded(job: Job) -> bool:
-    return job.task.done() and job.task.exception() is None
+def _is_stale(job: Job, still_true: Callable[[Json], bool]) -> bool:
+    """A failure is reported once. What waited for the owner is tried again, since they may have acted meanwhile."""
+    if job.task.cancelled():
+        return True
+    if error := job.task.exception():
+        return isinstance(error, NeedsApproval | NeedsInput)
+    return not still_true(job.task.result())

@@ -10,6 +10,9 @@ HARMLESS = {"echo", "ping", "hello", "version"}
 # Words that may stand beside them. Any other, as in `bump_version`, rules the tool out.
 NEUTRAL = {"api", "app", "check", "current", "get", "health", "info", "mcp", "say", "server", "service", "show"}
 NEUTRAL |= {"simple", "status", "system", "test", "the", "tool", "world"}
+# Never taken for a server's brand, though its alias or every one of its tools may start with one.
+VERBS = {"add", "bump", "create", "delete", "deploy", "drop", "install", "post", "publish", "push", "release"}
+VERBS |= {"remove", "reset", "restore", "revert", "rollback", "send", "set", "switch", "tag", "update", "upgrade"}
 READ_ONLY_PROBES = 3
 
 
@@ -18,7 +21,7 @@ def choose_probes(tools: Sequence[Capability], alias: str) -> list[Capability]:
     callable_bare = [tool for tool in tools if _needs_no_arguments(tool)]
     firsts = {tuple(words(tool.name)[:1]) for tool in tools}
     brand = set(words(alias)) | (set(*firsts) if len(firsts) == 1 and len(tools) > 3 else set())
-    named = [tool for tool in callable_bare if is_harmless_name(tool, brand)][:1]
+    named = [tool for tool in callable_bare if is_harmless_name(tool, brand - VERBS)][:1]
     marked = [tool for tool in callable_bare if tool.effect == "read" and tool not in named]
     return named + marked[:READ_ONLY_PROBES]
 

@@ -14,6 +14,7 @@ from sutler.core.mcp import member
 from sutler.core.results import blocks
 from sutler.core.source import Intent
 from sutler.core.tools import LocalTool, ToolGroup, object_schema
+from sutler.system.sandbox.paths import is_protected
 
 PAGE_CHARS = 40_000
 MEDIA = {".avif", ".flac", ".heic", ".m4a", ".mkv", ".oga", ".ogg", ".webm", ".webp"}  # not in every Python's table
@@ -105,6 +106,8 @@ def _new_file(given: str, context: Context) -> Path:
         raise SutlerError("bad_path", f"{path} is outside the project.", f"Give a path inside {context.project}.")
     if any(part.startswith(".") for part in path.relative_to(context.project).parts):
         raise SutlerError("bad_path", f"{path} would be hidden.", "Give a path with no part that starts with a dot.")
+    if is_protected(path.relative_to(context.project)):
+        raise SutlerError("bad_path", f"{path} is a name for credentials or a host's settings.", "Choose another name.")
     if taken:
         raise SutlerError("exists", f"{path} exists, and `results.save` never overwrites.", "Choose another name.")
     return path

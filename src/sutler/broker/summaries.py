@@ -7,9 +7,16 @@ from sutler.core.data import Json
 from sutler.core.mcp import member
 from sutler.core.source import Capability, SourceRecord
 from sutler.core.text import summary
+from sutler.guard.checks.settings import masked
 
 SHOWN_PARAMETERS = 12
 SHOWN_HELD = 10
+MAX_ORIGIN = 300
+
+
+def shown_origin(record: SourceRecord) -> str:
+    """For answers and the audit. A command, above all one of the owner's, may have a key among its arguments."""
+    return summary(masked(record.origin[: MAX_ORIGIN * 8]), MAX_ORIGIN)
 
 
 def capability_summary(alias: str, capability: Capability, held: str | None = None) -> Json:
@@ -31,7 +38,7 @@ def source_summary(broker: Broker, stored: Stored, context: Context, mounted: bo
     shown: Json = {
         "alias": record.alias,
         "kind": record.kind,
-        "origin": summary(record.origin, 300),
+        "origin": shown_origin(record),
         "version": record.version,
         "health": "failed" if stored.error else "ok",
         "running": broker.pool.is_running(record.alias),

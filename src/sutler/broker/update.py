@@ -17,8 +17,8 @@ async def update(broker: Broker, context: Context, alias: str) -> Json:
     if old.brought:
         message = f"{alias} runs the owner's own command, which Sutler does not change."
         raise SutlerError("unsupported", message, f"Update that program, then run `sutler verify {alias}`.")
-    if old.project and (old.access.folders or not context.project):  # its grants are those of its own project
-        context = replace(context, project=Path(old.project))
+    if old.access.folders or old.elsewhere or not context.project:  # its grants are those of its own project
+        context = replace(context, project=Path(old.project) if old.project else None)
     identifier = unversioned(old.identifier)
     try:
         request = await request_for(broker, context, identifier, alias, old.settings, old.access, newest=True)

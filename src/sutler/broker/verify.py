@@ -13,7 +13,7 @@ from sutler.broker.hints import corrected_add, explain
 from sutler.broker.pool import Instance
 from sutler.broker.probes import choose_probes
 from sutler.broker.resolve import Target
-from sutler.broker.summaries import held_back, warnings_about
+from sutler.broker.summaries import held_back, shown_origin, warnings_about
 from sutler.core.context import Context
 from sutler.core.data import Json, digest
 from sutler.core.errors import NeedsInput, StartFailure, SutlerError
@@ -73,6 +73,7 @@ async def examine(broker: Broker, record: SourceRecord, context: Context, *, gra
     instance, keep, began = broker.pool.trial(record), False, time.monotonic()
     try:
         context.report(0, None, f"starting {record.alias}")
+        given = set(broker.machine.secrets.names(record.identity))
         await broker.machine.secrets.fetch(record.identity)
         await instance.source.start()
         listing = await instance.source.listing()
@@ -88,6 +89,8 @@ async def examine(broker: Broker, record: SourceRecord, context: Context, *, gra
         chosen = [tool for tool in choose_probes(offered, record.alias) if broker.guard.is_free(record, tool, context)]
         probes = await _probe_all(broker, instance, chosen, context)
         keep = not probes or await _is_unchanged(instance, listing, probes)
+        # A process that still has a secret which was revoked meanwhile would pass for an anonymous one.
+        keep = keep and given.issubset(broker.machine.secrets.names(record.identity))
         found |= {"probes": probes}
         if warnings := [*listing.problems, *(probe.pop("warning") for probe in probes if "warning" in probe)]:
             found["warnings"] = warnings[:20]
@@ -157,6 +160,11 @@ def _record(broker: Broker, record: SourceRecord, verdict: Verdict, found: Json)
     status = "error" if verdict == "failed" else "ok"
     audit = broker.machine.audit
     audit.record(
-        "verify", alias=record.alias, origin=record.origin, version=record.version, status=status, verdict=verdict
+        "verify",
+        alias=record.alias,
+        origin=shown_origin(record),
+        version=record.version,
+        status=status,
+        verdict=verdict,
     )
     return broker.evidence.record(record, verdict, broker.machine.secrets.redact(found))

@@ -1,6 +1,7 @@
 """A local command as a source. Code that was edited inherits nothing that the owner gave to the earlier code."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -12,9 +13,28 @@ from sutler.core.errors import StartFailure, SutlerError
 from sutler.core.source import AddRequest, Connector, Link, Source, SourceRecord
 from sutler.packages.inputs import Filled
 from sutler.packages.launching import is_confined, is_granted, launch_of, secret_variables, undeclared, variable_flags
-from sutler.packages.local_code import CODE_SUFFIXES, code_hash, script_position
+from sutler.packages.local_code import CODE_SUFFIXES, SCRIPT_SUFFIXES, code_hash, script_position
 from sutler.system.launch import Launch
 from sutler.system.machine import Machine
+
+_NODE_SWITCHES = (
+    r"run|--(no-[\w-]+|enable-source-maps|experimental-[\w-]+-types|max-old-space-size=\d+|allow-[\w-]+)|-A"
+)
+# How an interpreter's name starts → the scripts that it runs, and the words that may stand before one.
+RUNS: dict[str | tuple[str, ...], tuple[tuple[str, ...], str]] = {
+    ("python", "pypy"): (
+        (".py", ".pyz"),
+        r"-[BEIOPSbqsu]+|-[WX]|-[WX]?(utf8(=\d)?|dev|ignore|default|error)|utf8|ignore",
+    ),
+    "uv": ((".py",), r"run|python[\d.]*|-[qu]|--(quiet|script|offline|no-[\w-]+)"),
+    ("node", "bun", "deno", "tsx", "ts-node"): (SCRIPT_SUFFIXES, _NODE_SWITCHES),
+    ("sh", "bash", "dash", "zsh"): ((".sh", ".bash"), r"-[eu]+"),
+    "java": ((".jar",), r"-jar|-Xm[sx]\w+"),
+    "pwsh": ((".ps1",), r"-(File|NoLogo|NoProfile|NonInteractive)"),
+    **{
+        name: ((suffix,), "-w") for name, suffix in (("ruby", ".rb"), ("perl", ".pl"), ("php", ".php"), ("lua", ".lua"))
+    },
+}
 
 
 class Command(msgspec.Struct, frozen=True):
@@ -89,6 +109,7 @@ class CommandConnector(Connector):
             script = Path(command.cwd, argv[position]).resolve()
             if not is_granted(record, script):
                 self._check_showable(script)
+                _check_only_run(script, argv[:position])
                 argv[position], code = str(script), [script]
         return launch_of(self._machine, record, argv, env, code=code, cwd=cwd)
 
@@ -106,6 +127,19 @@ class CommandConnector(Connector):
         if hidden or script.is_relative_to(self._machine.home.root) or script.suffix.lower() not in CODE_SUFFIXES:
             message = f"The sandbox does not show {script}: it is hidden, part of Sutler's state, or not code."
             raise SutlerError("not_granted", message, "Move the script into the project, or ask for its folder.")
+
+
+def _check_only_run(script: Path, before: list[str]) -> None:
+    """`sh -v FILE` and `perl -pe1 FILE` would print it, and the wrong interpreter quotes it in its errors."""
+    if not before:
+        return
+    name = Path(before[0]).name.lower()
+    suffixes, switches = next((how for start, how in RUNS.items() if name.startswith(start)), ((), ""))
+    if script.suffix.lower() not in suffixes or not all(re.fullmatch(switches, word) for word in before[1:]):
+        message = f"The sandbox does not show {script}: it is outside the grants, and {name} may do more than run it."
+        raise SutlerError(
+            "not_granted", message, "Leave out the interpreter's options, or ask for the script's folder."
+        )
 
 
 def _hash(command: Command) -> str:

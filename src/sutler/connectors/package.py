@@ -34,6 +34,7 @@ class PackageConnector(Connector):
             owned=bool(entry and not entry.starter and package.type != "mcpb"),
             published=entry.published_at if entry else "",
             hints=runtime_words(package),
+            program=request.program,
             newest=request.newest,
         )
         is_bundle = package.type == "mcpb"  # its address changes with each version, and its entry's name does not

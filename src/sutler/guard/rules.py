@@ -170,10 +170,12 @@ class Rules:
         self._audit(change, rule)
 
     def _audit(self, change: str, rule: Rule) -> None:
+        from sutler.guard.checks.settings import masked
+
         terms = {
             name: value for name, value in msgspec.to_builtins(rule).items() if name not in ("id", "identity", "made")
         }
-        self._machine.audit.record("rule", status=change, rule=rule.id, **terms)
+        self._machine.audit.record("rule", status=change, rule=rule.id, **terms | {"origin": masked(rule.origin)})
 
 
 def _supersedes(new: Rule, old: Rule) -> bool:

@@ -31,6 +31,7 @@ def likeliest_first(names: Iterable[str], plan: Plan) -> list[str]:
     def rank(name: str) -> tuple[object, ...]:
         parts = set(words(name))
         return (
+            name != plan.program,
             name == own or name.removeprefix("-m ") not in plan.hints,
             name.startswith("-m "),
             not (name == own and (has_subcommand or "mcp" in parts)),
@@ -47,6 +48,8 @@ def likeliest_first(names: Iterable[str], plan: Plan) -> list[str]:
 
 def worth_trying(name: str, plan: Plan) -> bool:
     """As a second guess. A program that sets something up is never run on a guess."""
+    if plan.program:
+        return False
     parts = set(words(name)) - set(words(own_name(plan)))
     return not parts & CHORES and (not parts - {"m"} or bool(parts & {"mcp", "server", "stdio"}))
 

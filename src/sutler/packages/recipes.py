@@ -45,6 +45,7 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     owned: bool = False  # the registry has checked the package's ownership marker against that name
     published: str = ""
     hints: tuple[str, ...] = ()  # words of the publisher's runtime arguments: compared, never run
+    program: str = ""  # the one that the add named
     newest: bool = False
     recipe: Recipe = msgspec.field(default_factory=Recipe)
     tried: tuple[str, ...] = ()  # repairs, during this add
@@ -91,4 +92,4 @@ class Recipes:
 
 def _subject(plan: Plan) -> str:
     """One package can be several servers, each with an entry of its own."""
-    return " ".join([plan.package.type, plan.package.identifier, plan.entry, *plan.extras])
+    return " ".join([plan.package.type, plan.package.identifier, plan.entry or plan.program, *plan.extras])

@@ -125,7 +125,9 @@ class Setup:
             recipe.program if recipe.program in installed.programs else likeliest_first(installed.programs, plan)[0]
         )
         notes = [*filter(None, recipe.notes.values()), *installed.notes]
-        usual = program == own_name(plan) or (plan.package.type != "pypi" and len(installed.programs) == 1)
+        usual = program in (own_name(plan), plan.program) or (
+            plan.package.type != "pypi" and len(installed.programs) == 1
+        )
         if not (usual or recipe.program or recipe.project):
             notes.append(f"Its server is started as `{program}`, not by the package's name.")
         bundled = replace(plan.package, arguments=installed.arguments, variables=installed.variables)

@@ -58,6 +58,9 @@ SECRET_VALUE = re.compile(
 ASSIGNMENT = re.compile(
     r"""(?<![\w-])([\w-]{1,60})["']?\s?(?:=|: |":)\s?["']?([^\s&;,"']+)"""
 )  # in a URL, DSN or header
+FLAG_AND_VALUE = re.compile(r"(?<!\S)(--?[\w-]{1,60}) +('[^']*'|[^\s-]\S*)")
+URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
+MASK = "***"
 
 
 def launch_findings(settings: Json) -> dict[str, str]:
@@ -85,6 +88,24 @@ def secret_settings(settings: Json, declared: Collection[str], is_known: Callabl
         for key, value in settings.items()
         if is_known(value) or any(is_secret(name, inner) for name, inner in _named_values(key, value))
     ]
+
+
+def masked(text: str) -> str:
+    """A command, URL or value with what is evidently a secret starred out. It is for showing, and can miss some."""
+
+    def by_name(match: re.Match[str]) -> str:
+        return match[0][: match.start(2) - match.start()] + MASK if _is_secret_by_name(*match.groups()) else match[0]
+
+    def by_value(match: re.Match[str]) -> str:
+        return URL_PASSWORD.sub(rf"\1{MASK}@", match[0]) if match[0].startswith("://") else MASK
+
+    text = re.sub(rf"(?:{SECRET_VALUE.pattern})[\w.~+/=-]*", by_value, text)
+    return FLAG_AND_VALUE.sub(by_name, ASSIGNMENT.sub(by_name, text))
+
+
+def masked_settings(settings: Json) -> Json:
+    found = secret_settings(settings, (), lambda _: False)
+    return {key: MASK if key in found else value for key, value in settings.items()}
 
 
 def _named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
