@@ -29,9 +29,11 @@ def test_a_badly_indented_quotation_is_read_by_the_same_rules():
         ("- " * 100_000 + "a", "deeper"),
         ("[" * 100_000, "deeper|depth"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases expand"),
+        ("a0: &a0 x\n" + "".join(f'a{n + 1}: {{"&":&a{n + 1} [*a{n},*a{n}]}}\n' for n in range(22)), "aliases expand"),
+        ("- &a x\n" + "- &b [*a,*a]\n- &a [*b,*b]\n" * 11, "aliases expand"),
         ("a: &a [*a", "anchor"),
     ],
-    ids=["syntax", "blocks", "flows", "aliases", "circle"],
+    ids=["syntax", "blocks", "flows", "aliases", "anchor after text", "anchors set again", "circle"],
 )
 def test_what_cannot_be_read_says_why(text, said):
     with pytest.raises(ValueError, match=said):

@@ -12,6 +12,8 @@ from typing import Any
 from sutler.core.data import MAX_BYTES, MAX_NESTING
 
 MAX_VALUES = 5_000_000  # once aliases are expanded
+# Looked for at every `&` and `*`, also within another match: in `{"a&":&b []}` the second one is the anchor.
+NAME = r"(?=([^ \t\r\n\0\ufeff,\[\]{}]{1,32}))"
 TOO_DEEP = f"nested deeper than {MAX_NESTING} levels"
 WORDS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -38,12 +40,11 @@ def load_yaml(text: str) -> Any:
 def _is_tame(text: str) -> bool:
     if " " * 2 * MAX_NESTING in text or re.search(r"[-?:] (?: *[-?:] ){50}", text):
         return False
-    anchors = set(re.findall(r"&([^\s,\[\]{}]+)", text))
-    size = len(text)
-    for name, uses in Counter(re.findall(r"\*([^\s,\[\]{}]+)", text) if anchors else ()).items():
-        if name in anchors and (size := size * (1 + uses) * text.count(f"&{name}")) > MAX_BYTES:
-            return False
-    return True
+    anchors = Counter(found[1] for found in re.finditer(f"&{NAME}", text))
+    aliases = Counter(found[1] for found in re.finditer(rf"\*{NAME}", text) if found[1] in anchors)
+    if len(aliases) > MAX_BYTES.bit_length() or any(anchors[name] > 1 for name in aliases):
+        return False  # each name can double the size, and again each time that it is set
+    return len(text) * math.prod(1 + uses for uses in aliases.values()) <= MAX_BYTES
 
 
 def _plain(parsed: Any, text: str) -> Any:
