@@ -34,6 +34,8 @@ async def test_bad_arguments_and_names_are_explained(broker, context):
     assert (wrong["code"], wrong["problems"][0]["field"]) == ("invalid_arguments", "limit")
     assert wrong["expected"]["properties"]["limit"]["type"] == "integer"
     assert (await refusal(broker, "fx.ecoh", {}, context))["nearest"][0] == "fx.echo"
+    tree = json.loads('{"children": [' * 40 + "5" + "]}" * 40)
+    assert (await refusal(broker, "fx.nested", {"root": tree}, context))["code"] == "invalid_arguments"
     deep = json.loads('{"a":' * 201 + "1" + "}" * 201)
     assert (await refusal(broker, "fx.echo", deep, context))["code"] == "too_deep"
     assert (await refusal(broker, "fx.echo", {}, replace(context, depth=9)))["code"] == "too_deep"

@@ -73,7 +73,6 @@ async def test_an_uncollected_answer_is_not_given_once_it_is_untrue(make_broker,
     assert (await add(broker, context, fixture_command(), "fx", access={"write": ["."]}))["status"] == "ok"
 
 
-@pytest.mark.xfail(strict=True, reason="the call path keeps the instance that it resolved before it asked")
 @pytest.mark.parametrize("running", [True, False])
 async def test_a_source_that_stops_while_the_owner_is_asked_starts_afresh(make_broker, context, running):
     broker = make_broker()

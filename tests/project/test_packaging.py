@@ -13,10 +13,12 @@ from tests.support.programs import OWNER_ENV, ROOT, TOOLS, install, shared
 
 UV = Path(sys.executable).with_name("uv")
 AS_ON_WINDOWS = """
-import asyncio, importlib, pkgutil, sys
-import httpx2, keyring, msgspec, rich.console, typer, uvicorn, watchfiles, mcp  # each knows its own platforms
+import asyncio, ctypes, importlib, pkgutil, sys, types
+import httpx2, keyring, numpy, pydantic_ai.direct, uv, msgspec, rich.console, typer, uvicorn, watchfiles, mcp  # each knows its own platforms
 for name in ("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty", "uvloop"):
     sys.modules[name] = None
+sys.platform = "win32"
+sys.modules["sutler.system.jobs"] = types.SimpleNamespace(Reaper=None, Tree=None)  # it loads Windows's own libraries
 import sutler
 for module in pkgutil.walk_packages(sutler.__path__, "sutler.", onerror=lambda name: None):
     try:
@@ -25,14 +27,14 @@ for module in pkgutil.walk_packages(sutler.__path__, "sutler.", onerror=lambda n
     except ImportError as error:
         print(module.name, error)
 """
-# Each is imported only on its own system: the POSIX sandboxes, and the two ways of ending a process tree.
-ONE_SYSTEM = [f"sutler.system.sandbox.{name}" for name in ("bubblewrap", "builder", "inside")]
-ONE_SYSTEM += ["sutler.system.reaper", "sutler.system.jobs"]
+# Imported only where there is a sandbox, or process groups.
+POSIX_ONLY = [f"sutler.system.sandbox.{name}" for name in ("bounds", "bubblewrap", "builder", "inside")]
+POSIX_ONLY += ["sutler.system.reaper"]
 
 
 def test_no_module_that_windows_needs_imports_a_posix_one(sutler):
     done = subprocess.run(
-        [sys.executable, "-c", AS_ON_WINDOWS, *ONE_SYSTEM], capture_output=True, text=True, env=sutler.env
+        [sys.executable, "-c", AS_ON_WINDOWS, *POSIX_ONLY], capture_output=True, text=True, env=sutler.env
     )
     assert (done.stdout, done.stderr, done.returncode) == ("", "", 0)
 

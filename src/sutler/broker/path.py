@@ -39,6 +39,10 @@ class CallPath:
             choose = bounding.selector(select) if select else None
             target = resolve(self._broker, name, context) if isinstance(name, str) else name
             intent = await self._admit(target, arguments, context)
+            while isinstance(name, str) and target.instance and target.instance.ended:  # while the owner was asked
+                before, target = target, resolve(self._broker, name, context)
+                if target.held or (target.record, target.capability) != (before.record, before.capability):
+                    intent = await self._admit(target, arguments, context)
             if target.instance and not target.instance.ready:
                 target, intent = await self._start(target, intent, arguments, context)
             result = await self._execute(target, arguments, context)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sutler.core.data import Json, check_nesting, dumps
+from sutler.core.data import Json, check_nesting, dumps, is_deeper_than
 from sutler.core.errors import SutlerError
 from sutler.core.text import summary
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 KEPT_VALIDATORS = 512
 SHOWN_PROBLEMS = 5
+EXPLAINED_LEVELS = 7
 SHOWN_SCHEMA_CHARS = 1200
 
 
@@ -34,6 +35,8 @@ class Validators:
         try:
             if validator is None or validator.is_valid(value):
                 return []
+            if is_deeper_than(value, EXPLAINED_LEVELS) and _branches_by_reference(schema):
+                return [{"field": "(top level)", "problem": "it does not match, and is nested too deep to say where"}]
             found: list[Json] = []
             for error in validator.iter_errors(value):
                 missing = getattr(error.kind, "property", None)
@@ -61,6 +64,12 @@ class Validators:
             del self._compiled[next(iter(self._compiled))]
         self._compiled[id(schema)] = schema, validator
         return validator
+
+
+def _branches_by_reference(schema: Json) -> bool:
+    """Listing the errors under such a schema takes time that is exponential in the value's depth."""
+    text = dumps(schema)
+    return '"$ref"' in text and ('"anyOf"' in text or '"oneOf"' in text)
 
 
 def _short(message: str) -> str:

@@ -48,10 +48,15 @@ def digest(value: Any) -> str:
 
 
 def check_nesting(value: Any, what: str) -> None:
+    if is_deeper_than(value, MAX_NESTING):
+        raise SutlerError("too_deep", f"{what} is nested deeper than {MAX_NESTING} levels.", "Send a flatter value.")
+
+
+def is_deeper_than(value: Any, levels: int) -> bool:
     if type(value) is dict and _CONTAINERS.isdisjoint(map(type, value.values())):
-        return
+        return False
     level = [value]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(levels + 1):
         level = [
             inner
             for outer in level
@@ -59,5 +64,5 @@ def check_nesting(value: Any, what: str) -> None:
             for inner in (outer.values() if isinstance(outer, dict) else outer)
         ]
         if not level:
-            return
-    raise SutlerError("too_deep", f"{what} is nested deeper than {MAX_NESTING} levels.", "Send a flatter value.")
+            return False
+    return True

@@ -61,7 +61,7 @@ class Cache:
             return self._store
         self.close()
         try:
-            self._store = Store(self.path)
+            self._store = Store(self.path, durable=False)
         except OSError as error:
             message = f"{self.path.parent} cannot be used: {error.strerror}."
             raise SutlerError("bad_state", message, "Ask the owner to delete it; it is only a cache.") from error
