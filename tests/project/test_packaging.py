@@ -14,7 +14,8 @@ from tests.support.programs import OWNER_ENV, ROOT, TOOLS, install, shared
 UV = Path(sys.executable).with_name("uv")
 AS_ON_WINDOWS = """
 import asyncio, ctypes, importlib, pkgutil, sys, types
-import httpx2, keyring, numpy, pydantic_ai.direct, uv, msgspec, rich.console, typer, uvicorn, watchfiles, mcp  # each knows its own platforms
+import httpx2, keyring, numpy, pydantic_ai.direct, uv  # each library knows its own platforms
+import msgspec, rich.console, typer, uvicorn, watchfiles, mcp
 for name in ("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty", "uvloop"):
     sys.modules[name] = None
 sys.platform = "win32"
