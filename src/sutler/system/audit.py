@@ -1,6 +1,7 @@
 """audit.jsonl: one line for each thing that happened, appended whole by any number of processes."""
 
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ class Audit:
         self._checked = 0.0
         self._second = (0, "")
         self._failing = False
+        self._unsure = True  # of how the file ends
 
     def record(self, event: str, **fields: Any) -> None:
         """A record that cannot be written is reported on stderr; it never costs a finished call its result."""
@@ -36,12 +38,16 @@ class Audit:
             if self._descriptor is None or abs(now - self._checked) > CHECK_SECONDS:
                 self._reopen(now)
             assert self._descriptor is not None
-            os.write(self._descriptor, b"\n" * self._failing + encode(record) + b"\n")
-            self._failing = False
+            line = encode(record) + b"\n"
+            if self._unsure and self._ends_torn():
+                line = b"\n" + line
+            if os.write(self._descriptor, line) < len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._failing = self._unsure = False
         except OSError as error:
             if not self._failing:
                 warn(f"{self.path} cannot be written: {error.strerror}")
-            self._failing = True
+            self._failing = self._unsure = True
         for listener in self.listeners:
             listener(record)
 
@@ -72,6 +78,12 @@ class Audit:
                     with contextlib.suppress(OSError):
                         self._generation(age - 1).replace(self._generation(age))
         self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def _ends_torn(self) -> bool:
+        """A full disk or a power cut can leave half a line, which must not spoil the next one."""
+        with open(self.path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            return file.read(1) not in (b"", b"\n")
 
     def _is_full(self) -> bool:
         try:
