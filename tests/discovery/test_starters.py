@@ -46,6 +46,7 @@ CALLS = {
 }
 # All of them take several minutes to install.
 CHOSEN = list(CALLS) if os.environ.get("ALL_STARTERS") else ["memory", "filesystem"]
+LARGE = pytest.mark.skipif(not os.environ.get("ALL_STARTERS"), reason="a large install; set ALL_STARTERS=1")
 
 
 @pytest.fixture
@@ -87,3 +88,24 @@ def test_a_starter_works_at_its_pinned_version(sutler, site, name):
             assert not host.invoke("it.browser_navigate", {"url": f"http://{site}/"}).get("isError")
         result = host.invoke(f"it.{tool}", json.loads(filled))
         assert not result.get("isError") and expected in json.dumps(result), result
+
+
+@LARGE
+def test_converting_a_pdf_in_the_project_takes_no_approval(sutler):
+    (pdf := sutler.project / "tides.pdf").write_bytes(PDF)
+    sutler.allow_installs()
+    added = sutler.json("add", "sutler.starter/markitdown", "--read", ".", timeout=500)
+    assert added["status"] == "ok", added
+    result = sutler.serve().invoke("markitdown.convert_to_markdown", {"uri": pdf.as_uri()})
+    assert "Tide tables" in json.dumps(result) and not sutler.audit("request")
+
+
+@LARGE
+def test_making_an_image_and_saving_it_takes_no_approval(sutler):
+    sutler.allow_installs()
+    added = sutler.json("add", "sutler.starter/echarts", "--network", "none", timeout=500)
+    assert added["status"] == "ok", added
+    host = sutler.serve()
+    handle = host.invoke("echarts.generate_bar_chart", CALLS["echarts"][1])["_meta"]["sutler/handle"]
+    host.invoke("results.save", {"handle": handle, "path": "art/tides.png"})
+    assert (sutler.project / "art" / "tides.png").read_bytes().startswith(b"\x89PNG") and not sutler.audit("request")
