@@ -1,8 +1,8 @@
 """Against published documents, Prism and Gitea."""
 
+import copy
 import gzip
 import json
-import socket
 import subprocess
 
 import pytest
@@ -11,9 +11,13 @@ from mcp import Client, StdioServerParameters
 from sutler.core.data import encode
 from tests.support.gitea import running_gitea
 from tests.support.programs import OWNER_ENV, npm, shared
-from tests.support.scratch import SUTLER, eventually, free_port
+from tests.support.scratch import SUTLER, eventually, free_port, is_listening
 
 pytestmark = [pytest.mark.heavy, pytest.mark.anyio]
+COMMAS_IN_PATH = (
+    *("paths_standard", "paths_matrix_nonExploded", "paths_label_nonExploded"),
+    *("paths_simple_nonExploded", "paths_simple_exploded"),
+)
 UNPARSED = {
     "formData_standard": ("array", "object"),
     "formData_form_nonExploded": ("array", "object"),
@@ -30,21 +34,30 @@ async def test_every_sample_loads_and_every_operation_is_described(agent, servic
         for operation in agent.capabilities:
             shown = await agent.describe(operation)
             assert shown.get("input_schema", {}).get("type") == "object", shown
-            assert len(encode(shown)) < 8000
+            assert len(encode(shown)) < 8000 and "withheld" not in shown, (name, operation)
     assert rows and not service.requests
 
 
+def without_commas_in_paths(document):
+    """The one change that Sutler sees too: an unexploded object always has a comma, on which Prism crashes."""
+    for operation in operations_of(document):
+        for parameter in operation.get("parameters", ()):
+            if (parameter["name"], parameter["in"]) == ("object", "path") and not parameter.get("explode"):
+                parameter["schema"] = {"type": "string"}
+    return document
+
+
+def operations_of(document):
+    return [operation for item in document["paths"].values() for operation in item.values()]
+
+
 def for_prism(document):
-    """The sample without what Prism 5.14 fails on whatever is sent. test_styles and test_requests cover those parts."""
-    for operation in (one for item in document["paths"].values() for one in item.values()):
+    """Prism's copy, without what 5.14 fails on whatever is sent. test_styles and test_requests cover those parts."""
+    for operation in operations_of(document):
         operation.setdefault("responses", {"200": {"description": "Prism answers 500 when there is none"}})
         for parameter in operation.get("parameters", ()):
-            is_delimited = parameter.get("style", "").endswith("Delimited")
-            needs_comma = parameter["in"] == "path" and not parameter.get("explode")
-            if parameter["name"] == "object" and is_delimited:  # it crashes on these
+            if parameter["name"] == "object" and parameter.get("style", "").endswith("Delimited"):  # it crashes
                 parameter["schema"] = {"type": "array", "items": {"type": "string"}}
-            elif parameter["name"] == "object" and needs_comma:  # and on a comma in a path
-                parameter["schema"] = {"type": "string"}
         form = operation.get("requestBody", {}).get("content", {}).get("multipart/form-data", {})
         if files := form.get("schema", {}).get("properties", {}).get("filename"):  # it keeps only the last file
             files["type"] = ["array", "string"]
@@ -54,11 +67,11 @@ def for_prism(document):
 
 
 def within_prisms_reach(name, arguments):
-    """It takes each multipart field for one string, unless a style says otherwise, and refuses commas in those."""
-    if path := arguments.get("path"):
-        path["array"] = path["array"] if name in ("paths_matrix_exploded", "paths_label_exploded") else ["blue"]
-        if name == "paths_simple_exploded":
-            path["object"] = {"name": "blue"}
+    """It crashes on a comma in a path, takes a multipart field with no style for a string, and refuses commas there."""
+    if name in COMMAS_IN_PATH:
+        arguments["path"]["array"] = ["blue"]
+    if name == "paths_simple_exploded":
+        arguments["path"]["object"] = {"name": "blue"}
     for field in UNPARSED.get(name, ()):
         del arguments["body"][field]
     return arguments
@@ -66,21 +79,16 @@ def within_prisms_reach(name, arguments):
 
 @pytest.fixture
 def prism(sutler):
-    def start(sample):
+    def start(document):
         path, port = sutler.project / "api.json", free_port()
-        path.write_text(json.dumps(for_prism(json.loads(gzip.decompress(shared("data/openapi", sample).read_bytes())))))
+        path.write_text(json.dumps(for_prism(copy.deepcopy(document))))
         program = npm("prism", "@stoplight/prism-cli@5.14.2") / ".bin/prism"
         command = [program, "mock", "-h", "127.0.0.1", "-p", str(port), "--errors", path]
         server = subprocess.Popen(command, env=OWNER_ENV, stdout=subprocess.DEVNULL)
         sutler.cleanup.callback(server.wait)
         sutler.cleanup.callback(server.kill)
-
-        def listens():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        eventually(listens, 120)
-        return path, f"http://127.0.0.1:{port}"
+        eventually(lambda: is_listening(port), 120)
+        return f"http://127.0.0.1:{port}"
 
     return start
 
@@ -95,8 +103,8 @@ def example(schema):
 
 @pytest.mark.parametrize("sample", ["readme-parameters-style.json.gz", "readme-file-uploads.json.gz"])
 async def test_prism_accepts_our_requests(agent, prism, sample):
-    path, url = prism(sample)
-    await agent.add(path, base_url=url)
+    document = without_commas_in_paths(json.loads(gzip.decompress(shared("data/openapi", sample).read_bytes())))
+    await agent.add(document, base_url=prism(document))
     refused = {}
     for name in agent.capabilities:
         arguments = example((await agent.describe(name))["input_schema"])

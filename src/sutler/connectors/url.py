@@ -27,6 +27,8 @@ MEANINGS = {"mcp": "an MCP server", "openapi": "an OpenAPI document", "a2a": "an
 STRAGGLER_SECONDS = 5  # for the other questions, once one has been answered with yes
 DOCUMENT = {"Accept": "application/json, application/yaml;q=0.9, */*;q=0.5"}
 DOCUMENT_SUFFIXES = (".json", ".yaml", ".yml")
+CARD_NAMES = ("card.json", "agent.json")
+ONLY_OPENAPI = {"auth", "token_url", "variables"}  # settings
 
 
 class UrlConnector(Connector):
@@ -43,14 +45,17 @@ class UrlConnector(Connector):
         if {"transport", "headers"} & request.settings.keys() or PLACEHOLDER.search(url):  # only MCP has these
             return await self._connectors["mcp"].plan(request, context)
         check_url(url)
-        asked = request.access or NO_ACCESS
+        asked, service = request.access or NO_ACCESS, request.settings.get("base_url")
+        if self._is_openapi_add(request, url):
+            return await self._connectors["openapi"].plan(request, context)
+        known = (url, service) if service and isinstance(service, str) else (url,)  # so that one request covers both
         return SourceRecord(
             alias=request.alias,
             kind="url",
             origin=url,
             settings=request.settings,
             destination=url,
-            access=Access(network=(http.grant_for_url(url),)) | Access(network=asked.network),
+            access=Access(network=tuple(map(http.grant_for_url, known))) | Access(network=asked.network),
             launch={"asked": msgspec.to_builtins(request.access)},
         )
 
@@ -74,6 +79,15 @@ class UrlConnector(Connector):
 
     def open(self, record: SourceRecord, link: Link) -> Source:
         raise AssertionError("`prepare` gives the record another kind")
+
+    def _is_openapi_add(self, request: AddRequest, url: str) -> bool:
+        """Known without asking the URL, so that the owner is asked as seldom as with the `openapi:` prefix."""
+        if ONLY_OPENAPI & request.settings.keys():
+            return True
+        path = urlsplit(url).path
+        is_document = path.endswith(DOCUMENT_SUFFIXES) and not path.endswith(CARD_NAMES)
+        has_folders = bool(request.access and request.access.folders)  # for uploads
+        return is_document and (has_folders or request.alias in self._machine.settings.read_base_urls)
 
     async def _as(self, scheme: str, record: SourceRecord, context: Context) -> SourceRecord:
         from sutler.guard.guard import Guard

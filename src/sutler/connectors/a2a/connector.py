@@ -45,7 +45,7 @@ class A2aConnector(Connector):
         return SourceRecord(
             alias=request.alias,
             kind="a2a",
-            origin=url,
+            origin=_known_origin(request, url),
             settings=request.settings,
             destination=urls[-1],
             access=_reaching(urls) | Access(network=(request.access or NO_ACCESS).network),
@@ -91,6 +91,13 @@ class A2aConnector(Connector):
             launch=_launch(url, schemes, locked),
             warnings=_warnings(card, choice, urls),
         )
+
+
+def _known_origin(request: AddRequest, url: str) -> str:
+    """Adding an agent again starts from the origin that its grants are bound to, so that nobody is asked twice."""
+    before = request.previous
+    is_same = before and (before.kind, before.launch.get("url"), before.settings) == ("a2a", url, request.settings)
+    return before.origin if before and is_same else url
 
 
 def _launch(url: str, schemes: tuple[Scheme, ...], locked: bool) -> Json:

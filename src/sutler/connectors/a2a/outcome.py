@@ -1,16 +1,15 @@
 """A task as a tool result: one block of JSON that says what to do next, then its images and audio as native blocks."""
 
 import base64
-import hashlib
 import mimetypes
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sutler.connectors.a2a.task import Data, File, Part, Task
+from sutler.connectors.outbox import save_in_outbox
 from sutler.core.data import Json
 from sutler.core.results import json_result
-from sutler.system.files import write_atomically
 
 SHOWN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # hosts fail on other types
 MAX_NATIVE_BYTES = 4 << 20
@@ -71,18 +70,9 @@ class Outcome:
         if len(content) <= MAX_INLINE_BYTES and re.search(r"^text/|[/+](json|xml|yaml)$", media_type):
             shown["text"] = content.decode(errors="replace")
         try:
-            return shown | {"path": str(self._save(file.name, media_type, content))}
+            return shown | {"path": str(save_in_outbox(self._outbox, file.name, media_type, content))}
         except OSError as error:
             return shown | {"error": f"It could not be saved in {self._outbox}: {error.strerror}."}
-
-    def _save(self, name: str, media_type: str, content: bytes) -> Path:
-        """Named by its content too, so that no file replaces another, and looking again makes no second copy."""
-        plain = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", name)[-1])[-50:].strip("._")
-        plain = plain or f"file{mimetypes.guess_extension(media_type) or '.bin'}"
-        self._outbox.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self._outbox / f"{hashlib.sha256(content).hexdigest()[:12]}-{plain}"
-        write_atomically(path, content)
-        return path
 
 
 def _whole_files(parts: list[Part]) -> list[File]:

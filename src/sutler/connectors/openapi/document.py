@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from sutler.core.data import MAX_BYTES, Json, decode
+from sutler.core.data import MAX_BYTES, Json, check_nesting, decode
 from sutler.core.errors import SutlerError
 from sutler.core.text import summary
 from sutler.system.files import encoding_of
@@ -72,12 +72,14 @@ def parse(data: bytes, name: str) -> Any:
         if text.lstrip()[:1] not in ("{", "["):
             return load_yaml(text)
         try:
-            return decode(text)
+            value = decode(text)
         except ValueError as error:
             try:
                 return load_yaml(text)  # flow style, or JSON with a trailing comma
             except ValueError:
                 raise error from None
+        check_nesting(value, name)
+        return value
     except (ValueError, zlib.error) as error:
         message = f"{name} is not valid JSON or YAML: {summary(str(error), 300)}."
         raise SutlerError("bad_document", message, "Correct the document, and save it as UTF-8.") from None

@@ -10,6 +10,8 @@ import msgspec
 from sutler.connectors.openapi.document import Document, Flaw, mapping, prose, sequence
 from sutler.connectors.openapi.headers import TOKEN, is_reserved
 from sutler.core.data import Json, digest
+from sutler.core.errors import SutlerError
+from sutler.core.source import MAX_CAPABILITIES
 from sutler.core.text import summary, visible
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
@@ -17,6 +19,7 @@ SECTIONS = {"path": "path", "query": "query", "querystring": "query", "header": 
 COLLECTION_STYLES = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
 VARIABLE = re.compile(r"\{([^{}]+)\}")
 MAX_NAME = 200
+MAX_PARTS = 500_000  # parameters and media types of all operations: references let a small document have millions
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
@@ -57,6 +60,7 @@ def find_operations(document: Document) -> tuple[dict[str, Operation], list[str]
     """The operations by name, and what was skipped."""
     found: list[tuple[str, Operation]] = []
     problems = []
+    parts = 0
     for path, item in document.part(document.root.get("paths")).items():
         if path.startswith("x-"):
             continue
@@ -66,6 +70,10 @@ def find_operations(document: Document) -> tuple[dict[str, Operation], list[str]
             problems.append(f"{summary(path)} is skipped: {flaw}.")
             continue
         for method, node in _methods(item):
+            parts += _size(document, item, node)
+            if len(found) + len(problems) >= MAX_CAPABILITIES or parts > MAX_PARTS:
+                message = f"The document has more than {MAX_CAPABILITIES:,} operations or {MAX_PARTS:,} parameters."
+                raise SutlerError("too_large", message, "Add a part of it.")
             try:
                 found.append((path, _operation(document, method, path, item, node)))
             except Flaw as flaw:
@@ -76,6 +84,15 @@ def find_operations(document: Document) -> tuple[dict[str, Operation], list[str]
 def _methods(item: Json) -> Iterator[tuple[str, Any]]:
     yield from ((key.upper(), node) for key, node in item.items() if key.lower() in METHODS)
     yield from ((key.upper(), node) for key, node in mapping(item.get("additionalOperations")).items())
+
+
+def _size(document: Document, item: Json, node: Any) -> int:
+    node = document.part(node)
+    try:
+        parameters = sum(len(sequence(document.follow(owner.get("parameters")))) for owner in (item, node))
+    except Flaw:
+        parameters = len(sequence(item.get("parameters")))
+    return parameters + len(mapping(document.part(node.get("requestBody")).get("content")))
 
 
 def _named(found: list[tuple[str, Operation]]) -> dict[str, Operation]:

@@ -11,11 +11,12 @@ import msgspec
 from sutler.connectors.openapi.document import Document, mapping, prose
 from sutler.connectors.openapi.operations import Operation, find_operations
 from sutler.connectors.openapi.options import Options, options_of
+from sutler.connectors.openapi.screening import screened
 from sutler.connectors.openapi.security import Security
 from sutler.connectors.openapi.servers import base_url, document_server, same_origin, usable
 from sutler.core.access import Access, split_endpoint
 from sutler.core.errors import Missing, NeedsInput, SutlerError, not_found
-from sutler.core.source import MAX_CAPABILITIES, SourceRecord
+from sutler.core.source import SourceRecord
 from sutler.core.text import summary
 from sutler.system.addresses import names_endpoint
 from sutler.system.http import grant_for_url, origin_of
@@ -51,9 +52,6 @@ def read_record(draft: Draft, document: Document, location: str, reached: Access
     """The source as it will run. Of `reached`, which loading needed, it keeps only what names its destination."""
     options = options_of(draft.settings)
     operations, _ = find_operations(document)
-    if len(operations) > MAX_CAPABILITIES:
-        message = f"The document has more than {MAX_CAPABILITIES:,} operations."
-        raise SutlerError("too_large", message, "Add a part of it.")
     declared = document_server(document, location, options.variables) or _first_server(operations, options)
     if not (destination := draft.fixed_url or declared):
         missing = Missing("base_url", "setting", description="Where the service is, with any path such as /api/v1.")
@@ -65,10 +63,11 @@ def read_record(draft: Draft, document: Document, location: str, reached: Access
     access = Access(draft.asked.read, draft.asked.write, tuple(sorted(network)))
     needed = _needed(security, options)
     info = mapping(document.root.get("info"))
+    about = ": ".join(filter(None, map(prose, (info.get("title"), info.get("description")))))
     return msgspec.structs.replace(
         _record(draft, destination, foreign, access),
         version=summary(str(info.get("version") or ""), 60),
-        description=summary(": ".join(filter(None, map(prose, (info.get("title"), info.get("description"))))), 300),
+        description=screened(summary(about, 300)),
         secrets=tuple(needed),
         optional_secrets=tuple(secret for secret in security.secrets() if secret not in needed),
         launch={"token_urls": token_urls, "fixed": bool(draft.fixed_url)},

@@ -1,7 +1,5 @@
 """What the agent gets of a reply: the headers that page or pace, and the body, which no schema checks."""
 
-import mimetypes
-import os
 import re
 from collections.abc import Callable, Container
 from email.message import Message
@@ -11,6 +9,7 @@ from typing import Any
 import httpx2
 
 from sutler.connectors.openapi.bodies import essence, is_json
+from sutler.connectors.outbox import save_in_outbox
 from sutler.core.data import Json, check_nesting, decode
 from sutler.core.errors import SutlerError
 
@@ -53,13 +52,10 @@ def other_body(response: httpx2.Response, data: bytes, outbox: Path, redact: Cal
     media = essence(response.headers.get("content-type", ""))
     if (not media or TEXTUAL.search(media)) and (text := _text(response, data)) is not None and "\0" not in text:
         return {"content_type": media, "body": text}
-    path = outbox / _file_name(response, media)
     try:
-        outbox.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(path, "xb") as file:
-            file.write(redact(data))
+        path = save_in_outbox(outbox, _file_name(response), media, redact(data))
     except OSError as error:
-        message = f"The service answered {response.status_code}, but {path} cannot be written: {error.strerror}."
+        message = f"The service answered {response.status_code}, but {outbox} cannot be written: {error.strerror}."
         raise SutlerError("bad_state", message, "Check the disk. The request itself was carried out.") from error
     return {"content_type": media, "file": str(path), "bytes": len(data)}
 
@@ -71,9 +67,7 @@ def _text(response: httpx2.Response, data: bytes) -> str | None:
         return data.decode(errors="replace") if response.is_error else None
 
 
-def _file_name(response: httpx2.Response, media: str) -> str:
+def _file_name(response: httpx2.Response) -> str:
     message = Message()
     message["content-disposition"] = response.headers.get("content-disposition", "")
-    offered = (message.get_filename() or response.url.path).replace("\\", "/").rpartition("/")[2]
-    name = Path(re.sub(r"[^A-Za-z0-9._-]+", "_", offered)[-80:].strip("._-") or "reply")
-    return f"{name.stem}-{os.urandom(4).hex()}{name.suffix or mimetypes.guess_extension(media) or '.bin'}"
+    return message.get_filename() or response.url.path

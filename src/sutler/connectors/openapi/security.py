@@ -9,6 +9,7 @@ import msgspec
 from sutler.connectors.openapi.document import Document, mapping, prose, sequence
 from sutler.connectors.openapi.headers import TOKEN, is_reserved
 from sutler.connectors.openapi.operations import Operation
+from sutler.connectors.openapi.screening import screened
 from sutler.core.data import Json
 from sutler.core.errors import Missing
 from sutler.core.text import summary
@@ -54,8 +55,8 @@ class Scheme(msgspec.Struct, frozen=True):
         elif self.kind == "token":
             what = f"A token, sent after `{self.prefix}`."
         else:
-            what = f"The value of the {self.location} {self.name}."
-        return Missing(self.secret, "header", True, summary(f"{what} {self.description}", 240))
+            what = f"The value of the {self.location} {summary(self.name, 60)}."
+        return Missing(self.secret, "header", True, f"{what} {screened(summary(self.description, 180))}".strip())
 
 
 class Security:

@@ -14,6 +14,7 @@ from sutler.connectors.openapi.operations import Operation
 from sutler.connectors.openapi.options import options_of
 from sutler.connectors.openapi.replies import json_body, other_body, shown_headers
 from sutler.connectors.openapi.request import Request, build_request, successes
+from sutler.connectors.openapi.screening import screened_description
 from sutler.connectors.openapi.security import Scheme
 from sutler.connectors.openapi.servers import base_url, declared_path, operation_server, same_origin
 from sutler.connectors.openapi.shelf import Shelf
@@ -68,7 +69,9 @@ class OpenApiSource(Source):
             stored, security = self._credentials.stored(), self._catalog.security
             if security.demands(operation) and not security.choose(operation, stored):
                 facts["login"] = summary(f"The document asks for a login. {self._how_to_log_in(operation)}", 600)
-        return self._catalog.describe(capability.name, part or "", facts)
+        shown = self._catalog.describe(capability.name, part or "", facts)
+        own = {"login": shown.pop("login")} if "login" in shown else {}  # the checks flag its `sutler secret set`
+        return screened_description(shown) | own
 
     def intent(self, capability: Capability, arguments: Json, context: Context) -> Intent:
         operation, uploads = self._catalog.operation(capability.name), self._uploads(context)
