@@ -134,7 +134,9 @@ class App:
             return group
 
         return {
-            "results": lambda: _load("broker.results:Results")(self.broker.handles, machine.settings.max_result_chars),
+            "results": lambda: _load("broker.results:Results")(
+                self.broker.handles, machine.settings.max_result_chars, machine.home.root
+            ),
             **{alias: partial(primitive, alias) for alias in PRIMITIVES},
             "llm": lambda: _load("models.group:group")(self.models),
             "written": lambda: _load("workshop.written:Written")(machine, self.broker.path),

@@ -1,6 +1,7 @@
 """Adding a source. It says `ok` only after verification, and until then what had the alias stays as it was."""
 
 import contextlib
+import contextlib
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -131,16 +132,19 @@ async def establish(broker: Broker, context: Context, planned: SourceRecord, *, 
     """Authorise, install, verify and remember a planned source. `takes_over`: it may replace what has its alias."""
     try:
         record, found = await _make_work(broker, context, planned)
+        connector = broker.connector(record.kind)
         try:
+            connector.verified(record)  # first, so that no crash leaves a stored source whose files are not kept
             replaced = _save(broker, record, found, takes_over)
         except SutlerError:
             found.hand_over(broker, None, context)
+            with contextlib.suppress(SutlerError):
+                connector.forget(record)
             raise
     except BaseException:
         spaces.discard(broker, planned)
         raise
     found.hand_over(broker, broker.catalog.sources.get(record.alias), context)
-    broker.connector(record.kind).verified(record)
     if replaced:
         release(broker, replaced)
     if planned.identity != record.identity and not broker.catalog.has_identity(planned.identity):

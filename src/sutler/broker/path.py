@@ -63,6 +63,9 @@ class CallPath:
 
     def writes(self, name: str, arguments: Json, context: Context) -> bool:
         target = resolve(self._broker, name, context)
+        if target.capability.effect == "read":  # whatever its arguments, so its intent need not be worked out
+            self.validators.check_arguments(target.name, target.source.schema(target.capability), arguments)
+            return False
         return self._intent(target, arguments, context).effect != "read"
 
     def names(self, context: Context) -> list[str]:

@@ -23,7 +23,8 @@ MEDIA = {".avif", ".flac", ".heic", ".m4a", ".mkv", ".oga", ".ogg", ".webm", ".w
 class Results(ToolGroup):
     pages_itself = True
 
-    def __init__(self, handles: Handles, max_chars: int) -> None:
+    def __init__(self, handles: Handles, max_chars: int, state: Path) -> None:
+        self._state = state
         self._handles = handles
         self._page = max_chars or PAGE_CHARS
         handle = {"handle": {"type": "string"}}
@@ -56,7 +57,7 @@ class Results(ToolGroup):
         return {"status": "ok", "offset": start, "total_chars": len(text), **more, "text": page}
 
     def _saving(self, arguments: Json, context: Context) -> Intent:
-        path, data = _new_file(arguments["path"], context), self._bytes(arguments, context)
+        path, data = _new_file(arguments["path"], context, self._state), self._bytes(arguments, context)
         kind = mimetypes.MimeTypes().guess_type(f"x{path.suffix}")[0] or ""
         free = kind.startswith(("image/", "audio/", "video/")) or path.suffix.lower() in (*MEDIA, ".pdf", ".csv")
         if free:
@@ -65,7 +66,7 @@ class Results(ToolGroup):
         return Intent("write", str(path), detail=f"{len(data):,} bytes, digest {digest(data.hex())[:16]}:\n{start}")
 
     async def _save(self, arguments: Json, context: Context) -> Json:
-        path, data = _new_file(arguments["path"], context), self._bytes(arguments, context)
+        path, data = _new_file(arguments["path"], context, self._state), self._bytes(arguments, context)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "xb") as file:
@@ -94,7 +95,7 @@ class Results(ToolGroup):
             raise SutlerError("source_error", "The result's data is not base64.", "Make the call again.") from error
 
 
-def _new_file(given: str, context: Context) -> Path:
+def _new_file(given: str, context: Context, state: Path) -> Path:
     if context.project is None:
         raise SutlerError("no_project", "There is no project to save into.", "Start the host in a project folder.")
     try:
@@ -108,6 +109,8 @@ def _new_file(given: str, context: Context) -> Path:
         raise SutlerError("bad_path", f"{path} would be hidden.", "Give a path with no part that starts with a dot.")
     if is_protected(path.relative_to(context.project)):
         raise SutlerError("bad_path", f"{path} is a name for credentials or a host's settings.", "Choose another name.")
+    if path.is_relative_to(state):
+        raise SutlerError("bad_path", f"{path} is in Sutler's own state folder.", "Choose another path.")
     if taken:
         raise SutlerError("exists", f"{path} exists, and `results.save` never overwrites.", "Choose another name.")
     return path

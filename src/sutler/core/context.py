@@ -36,6 +36,7 @@ class Context(msgspec.Struct, kw_only=True):
     sources: frozenset[str] | None = None  # the aliases that this caller is limited to
     patience: float | None = None  # seconds after which the host gives up on an answer
     depth: int = 0  # how many calls this one is nested in
+    occasion: str = ""  # tells identical calls apart, as a trigger's are for different events
     unattended: bool = False  # refuse what would need the owner, without making a request
 
     def report(self, done: float, total: float | None = None, message: str | None = None) -> None:

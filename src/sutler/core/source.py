@@ -211,7 +211,7 @@ class Connector(ABC):
         return None
 
     def verified(self, record: SourceRecord) -> None:  # noqa: B027
-        """The record worked and is stored."""
+        """The record worked and is about to be stored."""
 
     def forget(self, record: SourceRecord) -> None:  # noqa: B027
         """The source was removed or replaced: delete what only it used."""

@@ -268,10 +268,13 @@ class Guard:
     def _fetch_needs(self, record: SourceRecord, source: Holdings, rules: list[Rule]) -> list[Need]:
         """Under "ask", adding a URL is already an anonymous read of it."""
         url, bases = policy.url_in(record.origin), self._machine.settings.read_base_urls
+        others = tuple(host for host in source.access.network if host not in source.configured_endpoints)
         if (
             self._autonomy != "ask"
             or not url
-            or not policy.is_anonymous_read(source, Intent("read"))
+            or not policy.is_anonymous_read(
+                replace(source, access=replace(source.access, network=others)), Intent("read")
+            )
             or policy.base_of(url, bases)
         ):
             return []
