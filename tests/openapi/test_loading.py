@@ -253,3 +253,8 @@ async def test_text_that_the_static_checks_flag_reaches_the_agent_nowhere(agent,
     assert all("withheld" in one for one in shown) and "Harmless." in str(shown[0])
     assert "sutler secret set api key" in shown[0]["login"]
     assert "Ignore" not in str([shown, await agent.call(), agent.record.description, agent.record.optional_secrets])
+
+
+async def test_under_ask_a_listed_alias_does_not_make_a_public_document_free_to_read(make_agent, service):
+    agent = make_agent(autonomy="ask", read_base_urls={"api": service.url})
+    assert "not in read_base_urls" in await agent.approve(agent.add("https://specs.invalid/api.json"))
