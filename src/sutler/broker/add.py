@@ -1,7 +1,6 @@
 """Adding a source. It says `ok` only after verification, and until then what had the alias stays as it was."""
 
 import contextlib
-import contextlib
 from pathlib import Path
 
 from msgspec.structs import replace
