@@ -143,6 +143,9 @@ async def test_advice_follows_an_add_and_a_remove(make_broker, context):
     broker = await make_broker([TIDES])
     plan = await consider(broker, context, "Plan:\n1. get the tide tables\n2. rename this variable")
     assert [item["verdict"] for item in plan["advice"]] == ["add", "none"]
+    assert (await consider(broker, context, '["get the tide tables", "rename this variable"]'))["advice"] == plan[
+        "advice"
+    ]
     call = plan["advice"][0]["candidates"][0]["call"]
     assert call == {"tool": "capability_add", "arguments": {"identifier": "org.sea/tides"}}
     connect(broker, "sea", origin="npm:tides", table={"description": "High and low water."})
@@ -160,6 +163,13 @@ async def test_a_general_tool_is_advised_whatever_the_subject_but_not_for_anothe
     assert (given["verdict"], given["candidates"][0]["name"]) == ("use", "duck.crawl")
     assert given["nearest"] == ["org.sky/mars"]
     assert (await advice(broker, context, "Search the pages for invoices in Zorp"))["verdict"] == "add"
+
+
+async def test_the_words_in_an_address_do_not_mislead(make_broker, context):
+    broker = await make_broker([TIDES])
+    given = await advice(broker, context, "Read the web page at https://example.com/harbours/tide")
+    assert given["candidates"][0]["name"] == "sutler.starter/fetch"
+    assert (await advice(broker, context, "\ud83d tide tables"))["verdict"] == "add"
 
 
 async def test_a_fitting_server_is_used_although_its_tools_say_nothing(make_broker, context):

@@ -4,10 +4,13 @@ It never fails because the registry is down, and says `none` only when it could 
 """
 
 import asyncio
+import contextlib
 import re
 from collections import OrderedDict
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
+
+import msgspec
 
 from sutler.broker.broker import Broker
 from sutler.broker.finder import Finder, check_limit
@@ -18,7 +21,7 @@ from sutler.core.text import summary
 from sutler.discovery.discovery import Found
 from sutler.discovery.questions import MAX_QUERY, Hit
 from sutler.discovery.reach import suggest_access, suggest_settings
-from sutler.discovery.terms import action_of, is_english
+from sutler.discovery.terms import action_of, is_english, without_addresses
 
 MAX_TASKS = 50
 KEPT_SECONDS = 600
@@ -58,7 +61,10 @@ async def consider(broker: Broker, context: Context, task: str | Sequence[str], 
 
 
 def _subtasks(task: str | Sequence[str]) -> list[str]:
-    """A plan may also come as one text, with a numbered or bulleted line for each step."""
+    """A plan may also come as one text, with a numbered or bulleted line for each step, or as the JSON of a list."""
+    if isinstance(task, str):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+            task = msgspec.json.decode(task, type=list[str])
     if isinstance(task, str):
         task = items if len(items := _ITEM.findall(task[: MAX_TASKS * MAX_QUERY])) > 1 else [task]
     tasks = [text.strip()[:MAX_QUERY] for text in task if text.strip()]
@@ -76,6 +82,8 @@ async def _weighed(broker: Broker, finder: Finder, stamp: object, task: str, lim
         if key in kept and 0 <= now - kept[key][0] < KEPT_SECONDS:
             return kept[key][1]
         found = await finder.find(task, limit + SPARE, "all")
+        if (plain := without_addresses(task)) != task:  # the words in an address may name a product, or mislead
+            found = max(found, await finder.find(plain, limit + SPARE, "all"), key=_top_fit)
         usable = await _usable(finder, task, found, limit)
         # A general tool says nothing of a task's subject, so any entry on that subject would outrank it.
         if not usable and finder.has_own and (action := action_of(task)) != task:
@@ -125,6 +133,7 @@ def _cards(finder: Finder, hits: list[Hit]) -> _Cards:
 def _advise(broker: Broker, context: Context, finder: Finder, task: str, weighed: _Weighed, limit: int) -> Json:
     found, usable = weighed[0], _cards(finder, weighed[1])
     connected, entries, added = _sorted_out(finder, found.hits)
+    connected = [(hit, card) for hit, card in connected if hit.fit > 0 or not finder.is_standard(hit)]
 
     def advice(verdict: str, candidates: list[Json], next: str = "") -> Json:
         return {"task": summary(task), "verdict": verdict, "candidates": candidates, "next": _NEXT[next or verdict]}
@@ -151,6 +160,10 @@ def _near_misses(pairs: _Cards) -> Json:
     """The agent judges better than a score does, and a name costs it little to read."""
     names = [card.get("connected_as", card["name"]) for hit, card in pairs if hit.fit > -NEAR_MISS][:NEAREST]
     return {"nearest": names} if names else {}
+
+
+def _top_fit(found: Found) -> float:
+    return max((hit.fit for hit in found.hits), default=-1)
 
 
 def _best_fit(pairs: _Cards) -> float:

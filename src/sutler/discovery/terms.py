@@ -62,9 +62,13 @@ def without_protocol(text: str) -> str:
     return " ".join(_PROTOCOL.sub(" ", text).split())
 
 
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("a URL", text)
+
+
 def action_of(task: str) -> str:
     """What is to be done, without what it is about: "Search the web" of "Search the web for news about Mars"."""
-    plain = _ADDRESS.sub("a URL", task)
+    plain = without_addresses(task)
     for found in _SUBJECT.finditer(plain):
         if len(terms(action := plain[: found.start()])) > 1:
             return action + "".join(_PLACE.findall(plain, found.start()))

@@ -72,6 +72,8 @@ def consider(
                     word for key in ("settings", "access") if key in call for word in (f"--{key}", dumps(call[key]))
                 ]
                 say(f"Next: {shlex.join(['sutler', 'add', call['identifier'], *options])}")
+            if nearest := advice.get("nearest"):
+                say(f"Also near: {', '.join(nearest)}")
         _show_note(given)
 
     answer(work, as_json, present)
