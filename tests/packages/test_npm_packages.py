@@ -27,6 +27,7 @@ async def test_the_nearest_later_version_is_installed_and_runtime_arguments_are_
     assert not (sutler.home / "ran").exists()
 
 
+@pytest.mark.heavy  # npm starts six times
 async def test_a_needed_install_script_runs_confined_and_without_the_owners_token(agent, index, sutler, monkeypatch):
     agent.needs_sandbox()
     monkeypatch.setenv("REGISTRY_TOKEN", "dummy-installer-token")

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import subprocess
 import sys
 
@@ -134,7 +135,8 @@ async def test_an_update_takes_the_newest_version_and_keeps_the_old_one_if_that_
     assert (await agent.state())["argv"] == []
 
 
-async def test_it_runs_on_another_python_when_it_needs_one(agent, index, sutler):
+async def test_a_python_that_cannot_be_had_is_named(agent, index, monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)  # uv would start each of a version manager's shims
     index.python("future", metadata=["Requires-Python: >=3.99"])
     answer = await agent.add("pypi:future")
     assert (answer["code"], ">=3.99" in answer["message"]) == ("no_python", True)
