@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from sutler.core.tools import LocalTool, ToolGroup
+
 pytestmark = pytest.mark.anyio
 
 LOOP = "for n in (1, 1, 2):\n  call('lab.note', {'n': n})\n  call('lab.post', {'n': n})\n'end'"
@@ -122,3 +124,48 @@ async def test_a_run_that_was_denied_does_not_linger(open_shop):
     assert (await shop.script(LOOP))["code"] == "denied" and len(shop.made("note")) == 1
     now[0] += 3600
     assert (await shop.script(LOOP))["status"] == "needs_approval" and len(shop.made("note")) == 2
+
+
+async def rows_of(shop, rows):
+    """A script that posts each of `rows`, which it reads through a tool."""
+    tool = LocalTool("read", "", {"type": "object"}, lambda *_: asyncio.sleep(0, list(rows)), "read")
+    shop.broker.builtins.fixed["rows"] = lambda: ToolGroup("", [tool])
+    await shop.register("def main(a): return call('rows.read')", "rows.read")
+    return "for n in call('written.t'):\n  call('lab.post', {'n': n})"
+
+
+@pytest.mark.parametrize("lapse", ["denied", "unanswered", "unused"])
+async def test_once_its_request_has_lapsed_a_run_reads_afresh_and_repeats_no_write(open_shop, lapse):
+    now, rows = [time.time()], [1, 2, 4]
+    script = await rows_of(shop := open_shop(clock=lambda: now[0]), rows)
+    shop.approve(await shop.script(script))
+    second = await shop.script(script)
+    if lapse != "unanswered":
+        shop.approve(second, "deny" if lapse == "denied" else "once")
+    now[0] += {"denied": 0, "unanswered": 700, "unused": 7200}[lapse]
+    rows[1] = 3
+    for _ in range(2):
+        shop.approve(await shop.script(script))
+    assert await shop.script(script) is None
+    assert shop.made("post") == [{"n": 1}, {"n": 3}, {"n": 4}]
+
+
+async def test_a_run_whose_earlier_writes_no_longer_fit_what_it_reads_says_so_and_skips_none(shop):
+    script = await rows_of(shop, rows := [1, 2])
+    shop.approve(await shop.script(script))
+    shop.approve(await shop.script(script), "deny")
+    rows[:] = [5]
+    stopped = await shop.script(script)
+    assert (stopped["code"], stopped["writes_made"]) == ("outdated", {"lab.post": 1})
+    shop.approve(await shop.script(script))
+    await shop.script(script)
+    assert shop.made("post") == [{"n": 1}, {"n": 5}]
+
+
+async def test_a_secret_in_a_waiting_call_is_not_stored(shop):
+    shop.machine.secrets.conceal("planted-secret-value")
+    script = "call('lab.post', {'key': 'planted-' + 'secret-value'})"
+    shop.approve(await shop.script(script))
+    assert "planted-secret" not in repr(shop.machine.store.rows("SELECT step FROM journal_steps"))
+    await shop.script(script)
+    assert shop.made("post") == [{"key": "planted-secret-value"}]

@@ -104,3 +104,9 @@ async def test_nothing_is_kept_between_calls_even_with_a_spare_process(shop):
     shop.context.host = "a host"
     await shop.register("import os\ndef main(a):\n  seen = os.path.exists('x'); open('x', 'w').close(); return seen")
     assert [await shop.call("written.t") for _ in range(3)] == [False] * 3
+
+
+async def test_sh_runs_main_once_and_its_echo_keeps_json_whole(shop):
+    code = 'main() { echo "$(call lab.echo "$1")" | get got; }\nout=$(main "$1")\necho -n "$out"'
+    await shop.register(code, "lab.echo", language="sh", examples=[{"arguments": {"x": "a\nb\\c"}}])
+    assert shop.made("echo") == [{"x": "a\nb\\c"}]

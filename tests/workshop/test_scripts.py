@@ -11,6 +11,7 @@ pytestmark = pytest.mark.anyio
         "big = call('lab.echo', {'x': 'y' * 99999})\nprint(big)\nlen(big['got']['x']) + arguments['n']",
         "result = 100000",
         "return 10 ** 5",
+        "def main(a):  # main() is called for it\n  return {'main': 100000}['main']",
         "from sutler_tool import call\ndef main(a):\n  return call('lab.echo', arguments=a)['got']['n'] * 100000",
         "try:\n  call('lab.echo', {'fail': 'no'})\nexcept RuntimeError as e:\n  x = 'broken: no' in str(e)\nx * 100000",
     ],

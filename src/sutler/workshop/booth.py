@@ -30,6 +30,7 @@ MAX_FIELDS = 2000
 KEPT_PRINTED = 4000
 ABANDONED_SECONDS = 24 * 3600
 JS_RUNTIME = "node_modules/sutler_tool/index.js"
+CALLS_MAIN = re.compile(r"(^|[;&|}][ \t]+)main([ \t]+[^ \t(\n]|[ \t]*$)|\$\([ \t]*main[ \t)]", re.MULTILINE)
 IS_MODULE = re.compile(r"^(import[ \t]*[{*\"']|import[ \t]+\w|export[ \t]+[\w{*])", re.MULTILINE)
 
 
@@ -187,4 +188,4 @@ class Booth:
 def _leaves_main_to_us(code: str) -> bool:
     """A script that calls its own `main`, or has none, runs as it is."""
     defines = re.search(r"^[ \t]*(main[ \t]*\([ \t]*\)|function[ \t]+main\b)", code, re.MULTILINE)
-    return bool(defines) and not re.search(r"(^|[;&|}][ \t]+)main([ \t]+[^ \t(\n]|[ \t]*$)", code, re.MULTILINE)
+    return bool(defines) and not CALLS_MAIN.search(code)

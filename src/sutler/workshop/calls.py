@@ -24,7 +24,7 @@ MAX_CALLS = 10_000  # in one run, with all that it calls
 REPORT_SECONDS = 1.0
 SCRIPT = "code.run"
 FOR_THE_OWNER = {"needs_approval", "needs_input", "needs_owner", "denied", "too_many_requests"}
-FATAL = {*FOR_THE_OWNER, "diverged", "too_many_calls", "too_deep", "needs_reply"}
+FATAL = {*FOR_THE_OWNER, "diverged", "outdated", "too_many_calls", "too_deep", "needs_reply"}
 
 # For a test run: answers a call in place of the call path, as a tuple of one, or lets it through with None.
 StandIn = Callable[[str, Json, Context], Awaitable[tuple[Any] | None]]
@@ -76,9 +76,9 @@ class Run:
             self.journal.save(*self.flying)
         return consent
 
-    def pause(self) -> None:
+    def pause(self, reference: str = "") -> None:
         for step in self.flying:
-            step.state = "waiting"
+            step.state, step.reference = "waiting", reference
         self.journal.save(*self.flying)
         self.journal.keep()
 
@@ -135,7 +135,8 @@ class Calls(msgspec.Struct, frozen=True):
         except SutlerError:  # the call path gives the same error, and audits it
             writes = True
         if not (step := journal.step_for(self.within, name, fingerprint, writes)):
-            step = journal.begin(self.within, name, fingerprint, writes, encode(arguments))
+            harmless = self.run.machine.secrets.redact(arguments) == arguments  # a secret is never stored
+            step = journal.begin(self.within, name, fingerprint, writes, encode(arguments) if harmless else b"")
         elif step.state == "done":
             if step.code:
                 raise CallFailed(step.code, step.answer.decode())
@@ -159,8 +160,8 @@ class Calls(msgspec.Struct, frozen=True):
             if result.get("isError"):
                 raise SutlerError("tool_error", f"{name} failed: {text_of(result)[:4000]}", "")
         except SutlerError as error:
-            if (run.halt or error).code in FOR_THE_OWNER:
-                run.pause()
+            if (cause := run.halt or error).code in FOR_THE_OWNER:
+                run.pause(cause.details.get("reference", ""))
             elif error.code not in FATAL:
                 run.journal.finish(step, error.code, _failed(error).message.encode(errors="replace"))
             raise
@@ -184,7 +185,7 @@ def calls_for(
     if outer and not outer.run.over and context.depth:
         yield Calls(outer.run, context.nested(door), outer.declared if declared is None else declared, outer.within)
         return
-    key = None if context.unattended else digest([what, str(context.project or ""), context.tenant])
+    key = None if context.unattended else digest([what, str(context.project or ""), context.tenant, context.occasion])
     run = Run(machine, caller, Journal(machine, key), context)
     inner = msgspec.structs.replace(context.nested(door), confirm=context.confirm and run.confirm)
     finished = False  # stays so when it is cancelled

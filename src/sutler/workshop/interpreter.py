@@ -86,7 +86,7 @@ def _completed(code: str) -> str:
     """A script may also be written as a tool is. Its lines keep their numbers."""
     code = OUR_IMPORT.sub("CallError = RuntimeError", code)
     defined = re.search(r"^(async )?def main\((\s*\))?", code, re.MULTILINE)
-    if defined and len(re.findall(r"\bmain\b", code)) == 1:
+    if defined and len(re.findall(r"^[^#\n]*?(?<![\w.])main\(", code, re.MULTILINE)) == 1:
         return f"{code}\n{'await ' if defined[1] else ''}main({'' if defined[2] else 'arguments'})"
     return code
 

@@ -2,6 +2,8 @@
 
 A journal stays in memory until the owner is needed. From then on each step is stored as it happens, so that another
 process, or this one after a crash, can take it up. It ends when the run does, and the next identical call is new.
+
+What was read is trusted only while the request lives. After that it is read again, and only the writes are remembered.
 """
 
 import contextlib
@@ -13,6 +15,7 @@ import msgspec
 
 from sutler.core.data import MAX_BYTES
 from sutler.core.errors import SutlerError
+from sutler.guard.requests import Requests
 from sutler.system.locks import try_lock
 from sutler.system.machine import Machine
 
@@ -33,10 +36,14 @@ class Step(msgspec.Struct):
     name: str
     digest: str  # of its arguments
     writes: bool
-    state: Literal["started", "waiting", "done", "unkept"] = "started"
+    state: Literal["started", "waiting", "done", "unkept", "void"] = "started"
     arguments: bytes = b""  # until it is done
     code: str = ""  # of its failure
     answer: bytes = b""  # JSON, or the failure's message
+    reference: str = ""  # of the request that it waits for
+    saved: float = 0
+    stale: bool = False  # it is made again, and `answer` is only to compare with
+    exact: bool = False  # a write that rested on a read which has changed, so it stands in for no other call
 
 
 class Journal:
@@ -72,6 +79,9 @@ class Journal:
             raise SutlerError("diverged", message, next_)
         if not unused:
             return None
+        if any(step.exact for step in unused):
+            message = f"What the run reads has changed since it stopped, and it now calls {name} differently."
+            raise SutlerError("outdated", message, "Check `writes_made`: the next such call starts from the beginning.")
         if writes:
             self._stood_in.add((within, name, unused[0].digest))
         return unused.pop(0)
@@ -82,7 +92,12 @@ class Journal:
 
     def finish(self, step: Step, code: str, answer: bytes) -> None:
         self._size += len(answer)
-        step.arguments = b""
+        if step.stale and (code, answer) != (step.code, step.answer):
+            written = [one for one in self.steps if one.writes and one.state != "waiting" and not one.exact]
+            for one in written:
+                one.exact = True
+            self.save(*written)
+        step.arguments, step.stale = b"", False
         if step.writes or self._size <= MAX_BYTES:
             step.state, step.code, step.answer = "done", code, answer
         else:
@@ -93,10 +108,12 @@ class Journal:
         """Does nothing until `keep` has been called."""
         if not self._id:
             return
+        for step in steps:
+            step.saved = self._machine.clock()
         with self._store.transaction() as db:
             rows = [(self._id, step.number, msgspec.msgpack.encode(step)) for step in steps]
             db.executemany("INSERT OR REPLACE INTO journal_steps VALUES (?, ?, ?)", rows)
-            wrote = any(step.writes and step.state != "waiting" for step in steps)
+            wrote = any(step.writes and step.state not in ("waiting", "void") for step in steps)
             until = self._machine.clock() + (WRITES_KEPT_SECONDS if wrote else READS_KEPT_SECONDS)
             db.execute("UPDATE journals SET expires = max(expires, ?) WHERE id = ?", (until, self._id))
 
@@ -130,14 +147,37 @@ class Journal:
             if self._hold(id) and (rows := self._store.rows(query, id)):
                 self._id = id
                 self.steps = [msgspec.msgpack.decode(row, type=Step) for (row,) in rows]
+                if self._has_lapsed():
+                    self._distrust()
                 for step in self.steps:
                     self._size += len(step.answer)
-                    self._unused[step.within, step.name, step.writes].append(step)
+                    if step.state != "void":
+                        self._unused[step.within, step.name, step.writes].append(step)
                 return
             self._lock.close()
         if waiting:
             message = "The same call is being carried on already, and running it twice would repeat its writes."
             raise SutlerError("in_progress", message, "Wait for that call's answer.")
+
+    def _has_lapsed(self) -> bool:
+        """Whether the owner has refused, or has not answered in time, or the answer was left unused."""
+        if self._machine.clock() - max(step.saved for step in self.steps) > READS_KEPT_SECONDS:
+            return True
+        reference = next((step.reference for step in self.steps if step.state == "waiting"), "")
+        try:
+            return bool(reference) and Requests(self._machine).get(reference).state in ("denied", "expired")
+        except SutlerError:
+            return True
+
+    def _distrust(self) -> None:
+        """Leaves only the writes that were made, and the way to them through nested tools."""
+        outer = {step.within for step in self.steps}
+        for step in self.steps:
+            if step.state == "waiting":
+                step.state, step.arguments, step.reference = "waiting" if step.number in outer else "void", b"", ""
+            elif step.state == "done" and (step.number in outer or not step.writes):
+                step.state, step.stale = "unkept", True
+        self.save(*self.steps)
 
     def _hold(self, id: str) -> bool:
         return self._lock.enter_context(try_lock(self._machine.home.locks / f"journal-{id}"))

@@ -32,6 +32,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     version: int = 0  # 0: never registered
     generated_at: str = ""
     model: str = ""  # that wrote the code
+    tenant: str = ""  # who registered it
     environment: str = ""  # the prefix that holds its dependencies
     pins: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # what the static checks found
@@ -65,7 +66,7 @@ def canonical(name: str) -> str:
 
 def plain_code(code: str) -> str:
     """As an editor on any system may have saved it."""
-    return code.removeprefix("\ufeff").replace("\r\n", "\n")
+    return code.removeprefix("\ufeff").replace("\r\n" if "\n" in code else "\r", "\n")
 
 
 def parse_tool(name: str, given: Json) -> Tool:
@@ -108,7 +109,11 @@ def checked_schema(schema: Json) -> Json:
 def schema_fault(schema: Json, arguments: Json) -> str:
     """Why the arguments do not fit; empty when they do."""
     try:
-        error = next(iter(_validator(schema).iter_errors(arguments)), None) if len(schema) > 1 else None
+        if len(schema) == 1 or (validator := _validator(schema)).is_valid(arguments):
+            return ""
+        if b'"$ref"' in encode(schema):  # under a recursive schema, finding the place can take exponential time
+            return "a value is wrong or missing"
+        error = next(iter(validator.iter_errors(arguments)), None)
     except ValueError:  # a value that the library cannot hold
         return ""
     return summary(error.message, 300) if error else ""

@@ -13,7 +13,7 @@ from sutler.core.context import Caller, Context, Reach
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError, not_found
 from sutler.core.results import json_result
-from sutler.core.source import Capability, Effect, Intent, SourceRecord
+from sutler.core.source import Capability, Effect, Intent, builtin_record
 from sutler.guard.guard import Guard
 from sutler.guard.policy import PERMIT
 from sutler.system.machine import Machine
@@ -27,7 +27,7 @@ from sutler.workshop.tool import ALIAS, Tool, checked_name
 from sutler.workshop.trial import Trial
 from sutler.workshop.versions import Versions
 
-RECORD = SourceRecord(alias=ALIAS, kind="builtin", origin=f"builtin:{ALIAS}", sandbox="builtin", mount="off")
+RECORD = builtin_record(ALIAS)
 
 
 class Workbench:
@@ -63,6 +63,7 @@ class Workbench:
         """`definitions` describes the declared capabilities, for a model that is to write the code."""
         stamped = replace(tool, generated_at=self._now())
         try:
+            self._check_may_change(tool.name, context)
             if not tool.code:
                 return await self._without_code(stamped, definitions, context)
             with self._calls(["write", tool], context) as calls:
@@ -75,6 +76,7 @@ class Workbench:
         """Tests what is on disk, or with `NAME@N` an earlier version, and makes it live."""
         name, restoring, version = name.partition("@")
         name = checked_name(name)
+        self._check_may_change(name, context)
         self._versions.catch_up(name)
         tool = self.version(name, version) if restoring else self._from_disk(name)
         with self._calls(["verify", tool], context) as calls:
@@ -108,6 +110,13 @@ class Workbench:
         users = [tool.full_name for tool in self._versions.live().values() if full_name in tool.capabilities]
         note = {"note": f"These tools call it, and will fail: {', '.join(users)}."} if users else {}
         return {"status": "ok", "alias": full_name, "removed": True, **note}
+
+    def _check_may_change(self, name: str, context: Context) -> None:
+        """Tools are shared, and run with their caller's reach. So a limited token changes only those that it wrote."""
+        live = self._versions.live().get(name)
+        if live and context.sources is not None and live.tenant != context.tenant:
+            message = f"{live.full_name} was written by another caller, and this token is limited."
+            raise SutlerError("forbidden", message, "Give your tool another name.")
 
     def _calls(self, what: list[object], context: Context) -> AbstractContextManager[Calls]:
         return calls_for(self._machine, self._caller, context, "written", what, ("llm.chat",))
@@ -148,12 +157,14 @@ class Workbench:
         except SutlerError as error:
             live = self._versions.live().get(tool.name)
             error.details |= {"registered": False, "live_version": live and live.version}
+            if error.details.get("cause") == "tool_failed" or error.code == "bad_header":
+                error.details["contract"] = contracts.contract(tool.language)
             if draft:
                 error.details["path"] = str(self._versions.save_draft(tool, missing))
             if live and error.code not in FOR_THE_OWNER and not self._versions.is_edited(tool.name):
                 error.next += f" Version {live.version} stays live."
             raise
-        tool = self._versions.register(tool, from_disk=from_disk)
+        tool = self._versions.register(replace(tool, tenant=calls.context.tenant), from_disk=from_disk)
         if tool.environment:
             self._keep_environments(tool.name)
         self._audit("write" if draft else "verify", tool, calls.context, status="ok", version=tool.version)

@@ -21,6 +21,21 @@ get() { sutler_ask get "${1-}" "${2-$(cat)}"; }
 object() { sutler_ask object "$@"; }
 now() { sutler_ask now; }
 
+# As in bash. The `echo` of most other shells expands backslashes, which breaks the JSON in `echo "$reply"`.
+echo() (
+    IFS=' ' form=%s end='\n'
+    while :; do
+        case ${1-} in
+        -n) end= ;;
+        -e) form=%b ;;
+        -ne | -en) form=%b end= ;;
+        *) break ;;
+        esac
+        shift
+    done
+    printf "$form$end" "$*"
+)
+
 read -r _ <&8 || exit
 {
     (
