@@ -40,6 +40,7 @@ __all__ = [
 ]
 
 _ALIAS = re.compile(r"(?!.*__|(?:results|written|capability|sutler)$)[A-Za-z0-9](?:[\w-]{0,30}[A-Za-z0-9])?", re.ASCII)
+_OWN_SOURCES = ("schedule", "files", "webhook", "sutler")
 _NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -64,6 +65,8 @@ class Plugin(msgspec.Struct):
         if not (source and callable(adapter)):
             raise ValueError("add_trigger takes an adapter's class, which sets `source`")
         _check_name("trigger source", source, source in self.triggers)
+        if source in _OWN_SOURCES:
+            raise ValueError(f"the trigger source {source} is one of Sutler's own; give it another name")
         if isinstance(adapter, type):
             for method in ("start", "stop", "handle"):
                 if not callable(getattr(adapter, method, None)):

@@ -78,6 +78,22 @@ async def test_an_action_that_had_begun_is_not_repeated_by_an_approval(rig, sutl
     assert len(one.calls) == 2
 
 
+async def test_a_script_goes_on_after_each_approval_and_another_event_starts_it_afresh(rig, sutler):
+    script = {"code": "for n in (1, 2): call('test.send', {'n': n})"}
+    one = rig(triggers=[hook(sutler.project, invoke="code.run", arguments=script)]).start()
+    for event, answers in enumerate([("once", "once"), ("once", "deny")]):
+        await one.deliver({"n": event})
+        for answer in answers:
+            one.app.broker.answer((await until(one.app.broker.guard.pending))[0].reference, answer)
+    await one.deliver({"n": 2})
+    one.app.broker.answer((await until(one.app.broker.guard.pending))[0].reference, "always")
+    await until(lambda: len(one.calls) >= 4)
+    assert [call["n"] for call in one.calls[:4]] == [1, 2, 1, 1]
+    assert one.outcomes()[:2] == ["ok", "denied"]
+    await one.stop()
+    await one.app.broker.builtins.close()
+
+
 async def test_another_sutler_goes_on_without_repeating_an_interrupted_action(rig, sutler):
     first = rig(triggers=[hook(sutler.project, invoke="test.note", from_event={"n": "payload.n"})]).start()
     first.effect = lambda *_: asyncio.Future()

@@ -87,6 +87,7 @@ async def test_only_a_plugin_that_is_named_is_imported(install, make_app, contex
         (GOOD, "added twice"),
         ("plugin.add_provider(object())", "Provider subclass"),
         ("plugin.add_trigger(type('A', (), {'source': 'a'}))", "has no `start`"),
+        ("plugin.add_trigger(print, 'files')", "one of Sutler's own"),
         ("plugin.add_skills('/no/such/folder')", "folder"),
         ("import no_such_module", "ModuleNotFoundError"),
         ("sys.exit(3)", "SystemExit"),

@@ -57,7 +57,7 @@ class Actions:
         while claimed := self._claim(trigger):
             number, event = claimed
             try:
-                outcome, waits = await self._call(trigger, event)
+                outcome, waits = await self._call(trigger, number, event)
             except asyncio.CancelledError:
                 self._settle(trigger, number, INTERRUPTED)
                 raise
@@ -117,15 +117,15 @@ class Actions:
             self._roster.set(trigger, chain=chain + 1, chain_until=self._machine.clock() + LONGEST_SECONDS)
         return number, decode(event)
 
-    async def _call(self, trigger: Trigger, event: Json) -> tuple[Json, bool]:
+    async def _call(self, trigger: Trigger, number: int, event: Json) -> tuple[Json, bool]:
         """The outcome, and whether the action waits for an approval."""
         spec = trigger.spec
         try:
             taken = {name: expressions.value(expression, event) for name, expression in spec.from_event.items()}
             arguments = spec.arguments | {name: value for name, value in taken.items() if value is not None}
-            result = await self._caller.call(spec.invoke, arguments, trigger.context())
+            result = await self._caller.call(spec.invoke, arguments, trigger.context(number))
         except NeedsApproval as error:
-            waits = self._stopped_at_the_door(trigger, error.reference)
+            waits = _is_journalled(spec.invoke) or self._stopped_at_the_door(trigger, error.reference)
             then = (
                 "The action then runs by itself."
                 if waits
@@ -185,6 +185,11 @@ class Actions:
     def _mark(self, trigger: Trigger, number: int, state: str | None, action: Json) -> None:
         row = state, encode(action), trigger.scope, number
         self._store.rows("UPDATE events SET open = ?, action = ? WHERE scope = ? AND number = ?", *row)
+
+
+def _is_journalled(name: str) -> bool:
+    """A written tool or a script has no effect but its calls, and on a repeat its journal answers those it made."""
+    return full_name(name) == "code.run" or full_name(name).startswith("written.")
 
 
 _OPEN = "FROM events WHERE trigger = ? AND open IS NOT NULL"

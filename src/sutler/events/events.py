@@ -37,7 +37,7 @@ class Events:
 
     def __init__(self, machine: Machine, caller: Caller, extra: Mapping[str, AdapterFactory]) -> None:
         self.machine = machine
-        self.factories = BUILT_IN | {source: made for source, made in extra.items() if source not in BUILT_IN}
+        self.factories = BUILT_IN | dict(extra)
         self._caller = caller
         self._waiting: set[asyncio.Event] = set()
 

@@ -1,6 +1,7 @@
 """The `events` group. An agent can watch, wait and unwatch in its own inbox, and cannot open a listener."""
 
 import json
+import re
 import time
 from typing import Annotated
 
@@ -110,7 +111,7 @@ class _Tools:
         spec = trigger.spec
         if not spec.invoke and spec.source in BUILT_IN:
             off = spec.source == "files" and self._machine.settings.autonomy == "ask"  # as the primitives are
-            return Intent("read", grant="files" if off else "")
+            return Intent("unmarked", grant="files" if off else "")
         asks = "It goes on calling with nobody present." if spec.invoke else "It starts a plugin's adapter, unconfined."
         return Intent("write", detail=_terms(spec, seconds), asks=asks)
 
@@ -129,6 +130,8 @@ class _Tools:
 
     async def wait(self, arguments: Json, context: Context) -> Json:
         inbox, scope, name = self._events.inbox, scope_of(context), arguments.get("trigger", "")
+        if name and not re.fullmatch(NAME, name):
+            self._find(name, context)
         dropped, last = inbox.bounds(scope)
         given = arguments.get("cursor") not in (None, "")
         after = _cursor(arguments["cursor"], last) if given else 0

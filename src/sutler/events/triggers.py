@@ -60,11 +60,12 @@ class Trigger(msgspec.Struct, frozen=True, kw_only=True):
     def secret_identity(self) -> str:
         return f"trigger-{self.id}"
 
-    def context(self) -> Context:
+    def context(self, event: int = 0) -> Context:
         """For its calls. It is a host of its own, so no other host's answers cover it."""
         host = f"{self.tenant}/trigger:{self.id}" if self.tenant else f"trigger:{self.id}"
         project = Path(self.project) if self.project else None
-        return Context(host=host, project=project, door="trigger", sources=self.sources, depth=1)
+        occasion = f"{self.id}/{event}"
+        return Context(host=host, project=project, door="trigger", sources=self.sources, depth=1, occasion=occasion)
 
     def is_for(self, context: Context) -> bool:
         return self.scope == scope_of(context) and within(self.sources, context)
