@@ -85,7 +85,10 @@ class Exchange:
         def call(given: Json) -> str:
             return digest([given.get("name"), given.get("uri"), given.get("arguments") or {}])
 
-        return method == self.method and call(params) == call(self.params)
+        try:
+            return method == self.method and call(params) == call(self.params)
+        except RecursionError:
+            return False
 
     def resume(self, id: int | str, params: Json, send: jsonrpc.Send) -> None:
         assert self._expiry

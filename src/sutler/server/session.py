@@ -60,15 +60,15 @@ class Session:
         send = send or self._send
         if not isinstance(message, dict):
             send(jsonrpc.refusal(None, {"code": mcp.INVALID_REQUEST, "message": "a message must be a JSON object"}))
-        elif "method" not in message and ("result" in message or "error" in message):
-            self.requests.settle(message)
-        elif "id" not in message and isinstance(message.get("method"), str):
-            self._on_notification(message["method"], mcp.member(message, "params"))
-        else:
+        elif is_owed_answer(message):
             try:
                 self._on_request(message, send)
             except Refusal as refused:
                 send(jsonrpc.refusal(message["id"] if jsonrpc.is_id(message.get("id")) else None, refused.error))
+        elif "method" in message:
+            self._on_notification(message["method"], mcp.member(message, "params"))
+        else:
+            self.requests.settle(message)
 
     def context(self, exchange: Exchange, door: str) -> Context:
         meta, base = exchange.meta, self._base
@@ -93,16 +93,15 @@ class Session:
         )
 
     def mounted(self, modern: bool) -> list[Stored]:
-        """2026-07-28 forbids a list to change as the side effect of a request, so its hosts need `mount = "always"`."""
-        settings = self.app.machine.settings
-        hot = settings.mount == "always" or not modern
-        return mounted_sources(self.broker.catalog.visible(self._base), settings, hot=hot)
+        """Those whose prompts and resources are listed. The lists may name the files of the project that added one."""
+        tenant = self._base.tenant
+        return [stored for stored in self._mounted_sources(modern) if not (tenant and self._is_foreign(stored.record))]
 
     def mounted_tools(self, modern: bool) -> Mounted:
         catalog = self.broker.catalog
         catalog.refresh()
         if (known := self._mounted.get(modern)) is None or known[0] != catalog.revision:
-            tools = mounted_tools(self.mounted(modern), TOOLS)
+            tools = mounted_tools(self._mounted_sources(modern), TOOLS)
             known = self._mounted[modern] = catalog.revision, tools
         return known[1]
 
@@ -119,6 +118,16 @@ class Session:
         await self._tasks.close()
         if self._called:
             self.broker.host_gone(self._base.host)
+
+    def _mounted_sources(self, modern: bool) -> list[Stored]:
+        """2026-07-28 forbids a list to change as the side effect of a request, so its hosts need `mount = "always"`."""
+        settings = self.app.machine.settings
+        hot = settings.mount == "always" or not modern
+        return mounted_sources(self.broker.catalog.visible(self._base), settings, hot=hot)
+
+    def _is_foreign(self, record: SourceRecord) -> bool:
+        """Whether it runs once for each project, and this record is for another."""
+        return record.within(self._base.project) is not record
 
     def _on_request(self, message: Json, send: jsonrpc.Send) -> None:
         method, id, params = message.get("method"), message.get("id"), message.get("params")
@@ -141,8 +150,8 @@ class Session:
         exchange.task = self._tasks.start(self._answer(exchange))
 
     def _unpark(self, method: str, params: Json) -> Exchange:
-        state = str(params["requestState"])
-        if state not in self.parked or not self.parked[state].is_retried_by(method, params):
+        state = params["requestState"]
+        if not (isinstance(state, str) and state in self.parked and self.parked[state].is_retried_by(method, params)):
             message = "`requestState` is unknown, used, expired or from another call. Make the call again without it."
             raise jsonrpc.refuse(mcp.INVALID_PARAMS, message)
         return self.parked.pop(state)
@@ -176,8 +185,7 @@ class Session:
                     exchange.cancel()
 
     def _on_source_notification(self, record: SourceRecord, method: str, params: Json) -> None:
-        elsewhere = record.access.folders and record.project != str(self._base.project)
-        if self._base.sees(record.alias) and not elsewhere:
+        if self._base.sees(record.alias) and not self._is_foreign(record):
             self.announcer.resource_updated(method, params)
 
     def _passed_on(self, meta: Json, modern: bool) -> Json:
@@ -193,6 +201,13 @@ class Session:
             return self.mounted_tools(modern)
         mounted = self.mounted(modern)
         return [relays.listed(mounted, key) for method, key in relays.LISTS.items() if method.startswith(kind)]
+
+
+def is_owed_answer(message: Json) -> bool:
+    """A request is, and so is whatever is neither a notification nor an answer."""
+    if "method" not in message:
+        return "result" not in message and "error" not in message
+    return "id" in message or not isinstance(message["method"], str)
 
 
 def _is_modern(method: str, meta: Json) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 
 from mcp.shared import inbound
@@ -12,10 +13,13 @@ from sutler.core import mcp
 from sutler.core.data import MAX_BYTES, Json, decode
 from sutler.server.http.callers import Caller, Line
 from sutler.server.http.streams import Stream, respond
+from sutler.server.session import is_owed_answer
 from sutler.system.jsonrpc import is_id, refusal
 
 SESSION = "mcp-session-id"
 REVISION = "mcp-protocol-version"
+MAX_BATCH = 100
+UPLOAD_SECONDS = 120
 
 
 class Rejected(Exception):
@@ -27,25 +31,33 @@ class Rejected(Exception):
         self.body = refusal(id if is_id(id) else None, error)
 
 
-async def read_body(request: Request, limit: int) -> bytes:
+async def read_body(request: Request, limit: int, hold: Callable[[int], object] = lambda _: None) -> bytes:
+    """`hold` is told of each piece's size, and may refuse it."""
     too_large = Rejected(413, f"The body is larger than {limit:,} bytes.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)
+    pieces, size = [], 0
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for piece in request.stream():
+                if (size := size + len(piece)) > limit:
+                    raise too_large
+                hold(len(piece))
+                pieces.append(piece)
+    except TimeoutError:
+        raise Rejected(408, f"The body did not arrive within {UPLOAD_SECONDS} s.") from None
+    return b"".join(pieces)
 
 
 async def handle(caller: Caller, request: Request, send: Send, logged: Json) -> None:
-    """Raises Rejected or Overloaded before anything is sent."""
+    """Raises Rejected, Overloaded or Closed before anything is sent."""
     if request.method == "POST":
-        with caller.slot("upload"):
-            value = _parsed(request, await read_body(request, MAX_BYTES))
-        await _post(caller, request, send, value, logged)
+        with caller.room() as hold:
+            with caller.slot("upload"):
+                value = await _read(request, hold)
+            await _post(caller, request, send, value, logged)
     elif request.method == "GET" and SESSION in request.headers:
+        caller.check_open(for_requests=True)
         with caller.slot("stream"), _line(caller, request).listening() as stream:
             await stream.deliver(request.receive, send)
     elif request.method == "DELETE" and SESSION in request.headers:
@@ -56,54 +68,57 @@ async def handle(caller: Caller, request: Request, send: Send, logged: Json) -> 
         await respond(send, 405, Rejected(405, "Send MCP messages with POST.").body, {"allow": "POST"})
 
 
-def _parsed(request: Request, body: bytes) -> Any:
+async def _read(request: Request, hold: Callable[[int], object]) -> Any:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Rejected(415, "The Content-Type must be application/json.")
     try:
-        value = decode(body)
+        value = decode(await read_body(request, MAX_BYTES, hold))
     except ValueError as error:
         raise Rejected(400, f"The body is not JSON: {error}", mcp.PARSE_ERROR) from error
-    if not value or not all(isinstance(one, dict) for one in (value if isinstance(value, list) else [value])):
+    messages = value if isinstance(value, list) else [value]
+    if len(messages) > MAX_BATCH:
+        raise Rejected(400, f"A batch may hold {MAX_BATCH} messages.")
+    if not value or not all(isinstance(one, dict) for one in messages):
         raise Rejected(400, "The body must be a JSON-RPC message.")
     return value
 
 
 async def _post(caller: Caller, request: Request, send: Send, value: Any, logged: Json) -> None:
     messages: list[Json] = value if isinstance(value, list) else [value]
-    first, headers = messages[0], {}
-    logged["rpc"] = str(first.get("method", "answer"))[:60]
-    asked = [one for one in messages if "id" in one and "result" not in one and "error" not in one]
-    if modern := _is_modern(request, first):
+    method, headers = messages[0].get("method", "answer"), {}
+    logged["rpc"] = method[:60] if isinstance(method, str) else "malformed"
+    asked = [one for one in messages if is_owed_answer(one)]
+    caller.check_open(for_requests=bool(asked))
+    if modern := any(_is_modern(request, one) for one in messages):
         if not asked:  # a cancel is a closed stream here: ids are not unique among the clients of a token
             await respond(send, 202)
             return
-        line = caller.lines[""]
+        line = caller.shared_line()
         _check_modern(request, value, line)
-    elif first.get("method") != "initialize":
+    elif method != "initialize" or not asked:
         line = _line(caller, request)
     else:
         with caller.slot("request"):
             headers[SESSION], line = await caller.open_line()
-    if not asked:  # answers and cancels always get through, since they free what is waiting
+    if not asked:  # answers and cancels take no slot, since they free what is waiting
         for message in messages:
             line.session.receive(message, lambda _: None)
         await respond(send, 202)
         return
-    with caller.slot("stream" if first.get("method") == "subscriptions/listen" else "request", len(asked)):
+    with caller.slot("stream" if modern and method == "subscriptions/listen" else "request", len(asked)):
         stream = Stream(len(asked), modern=modern, batch=isinstance(value, list))
         for message in messages:
             line.session.receive(message, stream)
-        exchange = (
-            line.session.open.get((stream, asked[0]["id"])) if len(asked) == 1 and is_id(asked[0]["id"]) else None
-        )
-        if exchange and exchange.task:
-            exchange.task.add_done_callback(stream.end)  # a cancelled request gets no answer
+        opened = (line.session.open.get((stream, one["id"])) for one in asked if is_id(one.get("id")))
+        running = {exchange.task: exchange for exchange in opened if exchange and exchange.task}
+        stream.end_after(running)  # a cancelled request gets no answer
         await stream.deliver(request.receive, send, headers)
-        if exchange and exchange.task and exchange.send is stream and exchange.id is not None:
-            if modern:
+        left = {task: one for task, one in running.items() if one.send is stream and one.id is not None}
+        if modern:
+            for exchange in left.values():
                 exchange.cancel()
-            else:  # hanging up cancels nothing in the older generation, so the call keeps its slot
-                await asyncio.wait([exchange.task])
+        elif left:  # hanging up cancels nothing in the older generation, so the calls keep their slots
+            await asyncio.wait(left)
 
 
 def _is_modern(request: Request, message: Json) -> bool:
@@ -138,4 +153,4 @@ def _check_modern(request: Request, message: Any, line: Line) -> None:
         fault = inbound.validate_mcp_param_headers(schema, arguments, request.headers)
     if fault:
         data = fault.data | {"supported": mcp.REVISIONS} if fault.code == mcp.BAD_REVISION else fault.data
-        raise Rejected(400, fault.message, fault.code, message["id"], data)
+        raise Rejected(400, fault.message, fault.code, message.get("id"), data)

@@ -1,6 +1,8 @@
 """The resident Sutler's stderr: one JSON object a line."""
 
 import logging
+import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -30,4 +32,12 @@ def log_as_json() -> JsonLines:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("sutler").setLevel(logging.INFO)
+    # Python's own reports of an exception are bare tracebacks.
+    sys.excepthook = lambda kind, error, traceback: _uncaught(error)
+    threading.excepthook = sys.unraisablehook = lambda report: _uncaught(report.exc_value)
     return formatter
+
+
+def _uncaught(error: BaseException | None) -> None:
+    if not isinstance(error, SystemExit):
+        logging.getLogger("sutler").error("uncaught exception", exc_info=error)

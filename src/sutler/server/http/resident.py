@@ -12,9 +12,10 @@ import uvicorn
 from sutler.app import App
 from sutler.core.errors import SutlerError
 from sutler.server.configured import serve_config
-from sutler.server.http.address import Address
+from sutler.server.http.address import LOOPBACK_NAMES, Address
 from sutler.server.http.callers import Callers
 from sutler.server.http.logs import log_as_json
+from sutler.server.http.presence import announce
 from sutler.server.http.site import Site
 from sutler.server.signals import on_stop_signal
 from sutler.system.tasks import run_loop, warn
@@ -59,18 +60,19 @@ async def _serve(app: App, address: Address, config: Path | None) -> None:
     stopping = on_stop_signal()
     with address.bind() as listener:
         callers = Callers(app, serve_config(app.broker, config))
-        site = Site(app, address, callers)
-        server = _Server(_options(site, address))
+        server = _Server(_options(Site(app, address, callers), address))
         app.serve_in_background()
         app.broker.tasks.start(callers.watch())
         url = address.url(listener.getsockname()[1])
+        if address.host in LOOPBACK_NAMES and not (address.cert or address.behind_proxy):
+            app.broker.tasks.start(announce(app.machine, url.removesuffix(":80")))
+            await asyncio.sleep(0)  # it is found from the moment that it says "listening"
         serving = asyncio.ensure_future(server.serve([listener]))
         log.info("listening", extra={"fields": {"url": f"{url}/mcp"}})
         signalled = asyncio.ensure_future(stopping.wait())
         await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
         signalled.cancel()
         log.info("draining")
-        site.draining = True
         await callers.drain(DRAIN_SECONDS)
         server.should_exit = True
         await serving

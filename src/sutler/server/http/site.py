@@ -14,7 +14,7 @@ from sutler.core.data import Json
 from sutler.core.errors import SutlerError
 from sutler.server.http import endpoint
 from sutler.server.http.address import Address
-from sutler.server.http.callers import Callers, Overloaded
+from sutler.server.http.callers import Callers, Closed, Overloaded
 from sutler.server.http.endpoint import Rejected
 from sutler.server.http.streams import respond
 
@@ -23,7 +23,6 @@ log = logging.getLogger("sutler.http")
 
 class Site:
     def __init__(self, app: App, address: Address, callers: Callers) -> None:
-        self.draining = False
         self._app = app
         self._address = address
         self._callers = callers
@@ -44,8 +43,12 @@ class Site:
             challenge = {"www-authenticate": 'Bearer realm="sutler"'} if rejected.status == 401 else {}
             await respond(sending, rejected.status, rejected.body, challenge)
         except Overloaded:
-            message = "This token has too many requests open. Wait for some of them to finish."
+            message = "This token has too many requests, or too large ones, open. Wait for some of them to finish."
             await respond(sending, 429, Rejected(429, message).body, {"retry-after": "1"})
+        except Closed:
+            await respond(sending, 503, Rejected(503, "Sutler is stopping, or this token was just revoked.").body)
+        except RecursionError:
+            await respond(sending, 400, Rejected(400, "The message is nested too deep.").body)
         except SutlerError as error:
             await respond(sending, 503, Rejected(503, f"{error.message} {error.next}").body)
         except ClientDisconnect:
@@ -60,15 +63,15 @@ class Site:
             raise Rejected(403, why)
         if path == "/healthz":
             self._app.broker.catalog.refresh(thorough=True)  # fails when the state does
-            status = "draining" if self.draining else "ok"
-            await respond(send, 503 if self.draining else 200, {"status": status, "version": __version__})
-        elif self.draining:
-            raise Rejected(503, "Sutler is stopping.")
-        elif path == "/mcp":
+            status, word = (503, "draining") if self._callers.draining else (200, "ok")
+            await respond(send, status, {"status": word, "version": __version__})
+        elif path == "/mcp":  # also while draining: an open call may wait for the answer to its question
             if not (caller := self._callers.identify(headers.get("authorization", ""))):
                 raise Rejected(401, "A valid bearer token is needed. The owner makes one with `sutler token create`.")
             logged["token"] = caller.token.name
             await endpoint.handle(caller, request, send, logged)
+        elif self._callers.draining:
+            raise Rejected(503, "Sutler is stopping.")
         elif place == "hooks" and request.method == "POST":  # a webhook's signature is its credential
             events = self._app.events
             body = await endpoint.read_body(request, events.MAX_BODY)

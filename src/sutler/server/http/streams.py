@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from starlette.types import Receive, Send
 
@@ -42,9 +42,18 @@ class Stream:
             self._ended |= not self._owed
         self._news.set()
 
-    def end(self, _: object = None) -> None:
+    def end(self) -> None:
         self._ended = True
         self._news.set()
+
+    def end_after(self, tasks: Iterable[asyncio.Task[None]]) -> None:
+        def finished(task: asyncio.Task[None]) -> None:
+            running.discard(task)
+            if not running:
+                self.end()
+
+        for task in (running := set(tasks)):
+            task.add_done_callback(finished)
 
     async def deliver(self, receive: Receive, send: Send, headers: Mapping[str, str] | None = None) -> None:
         watching = asyncio.ensure_future(self._watch(receive))

@@ -1,0 +1,34 @@
+"""How `sutler console` finds a resident Sutler. The address counts only while its lock is held, so is never stale."""
+
+import asyncio
+from pathlib import Path
+
+from sutler.console.passes import Passes
+from sutler.system.files import write_atomically
+from sutler.system.home import Home
+from sutler.system.locks import try_lock
+from sutler.system.machine import Machine
+
+RETRY_SECONDS = 2
+
+
+async def announce(machine: Machine, origin: str) -> None:
+    """Until it is cancelled. Of several resident Sutlers one is found, and another takes over when it stops."""
+    Passes(machine).end(origin)  # while none had this port, any program could have collected a login there
+    lock, address = _files(machine.home)
+    while True:
+        with try_lock(lock) as held:
+            if held:
+                write_atomically(address, origin.encode(), durable=False)
+                await asyncio.Future()
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+def resident_origin(home: Home) -> str | None:
+    lock, address = _files(home)
+    with try_lock(lock) as free:
+        return None if free or not address.exists() else address.read_text()
+
+
+def _files(home: Home) -> tuple[Path, Path]:
+    return home.locks / "resident", home.locks / "resident.origin"
