@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.support.scratch import fixture_command
 
+ROOT = re.compile(r"/console/s/\w+")
 MARKUP = "Post a line. <img src=x onerror=\"document.title='ran'\"> <b>bold</b> {{ 7 * 7 }}"
 
 
@@ -55,19 +56,23 @@ class Page(HTMLParser):
 
 class Owner:
     def __init__(self, http, origin):
-        self.http, self.origin, self.csrf = http, origin, ""
+        self.http, self.origin, self.csrf, self.root = http, origin, "", "/console"
 
     async def log_in(self, link):
-        self.csrf = re.search(r'data-csrf="(.+?)"', (await self.http.get(link)).text)[1]
+        html = (await self.http.get(link)).text
+        self.csrf, self.root = re.search(r'data-csrf="(.+?)"', html)[1], ROOT.search(html)[0]
+
+    def address(self, path):
+        return path if ROOT.match(path) else self.root + path
 
     async def open(self, path):
-        response = await self.http.get(path if path.startswith("/console") else f"/console{path}")
+        response = await self.http.get(self.address(path))
         assert response.status_code == 200, response.text
         return Page(response.text)
 
     async def send(self, form, **fields):
         headers = {"origin": self.origin, "x-csrf-token": self.csrf}
-        return await self.http.post(form[0], data=form[1] | fields, headers=headers)
+        return await self.http.post(self.address(form[0]), data=form[1] | fields, headers=headers)
 
     async def act(self, form, **fields):
         """The page that the action leads to, once its work has ended; else its notice."""

@@ -69,7 +69,7 @@ async def test_a_changed_tool_shows_its_difference_and_is_released(app, agent, o
     assert '- "description": "Post a line. <img' in page.text and '+ "description": "Post two lines."' in page.text
     await owner.act(page.form("requests"), consent="once")
     assert not app.broker.catalog.get("board", agent).held
-    assert (await owner.http.get("/console/waiting")).json() == []
+    assert (await owner.http.get(owner.address("/waiting"))).json() == []
 
 
 async def test_written_code_shows_its_difference_from_the_version_before(app, agent, owner):
@@ -98,4 +98,4 @@ async def test_a_secret_goes_only_to_the_add_that_was_shown(app, agent, owner, b
     guard.wait_for(shown, missing, agent)
     await owner.act(form, value="cmd:echo never run")
     assert app.machine.secrets.get(shown.identity, "API_KEY") == "cmd:echo never run"
-    assert (await owner.http.get("/console/waiting")).json() == []
+    assert (await owner.http.get(owner.address("/waiting"))).json() == []

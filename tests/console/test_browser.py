@@ -46,7 +46,8 @@ def test_a_write_waits_is_approved_on_the_page_and_then_succeeds_once(sutler, pa
     def post(line):
         return resident.call(token, "capability_invoke", name="board.post", arguments={"line": line})
 
-    link = LINK.search(sutler.on_terminal("console", "--at", resident.base, "--no-browser").stdout)[0]
+    link = LINK.search(sutler.on_terminal("console", "--no-browser").stdout)[0]
+    assert link.startswith(resident.base)
     page.goto(link)
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     page.evaluate("window.neverReloaded = true")
@@ -91,7 +92,7 @@ def test_a_write_waits_is_approved_on_the_page_and_then_succeeds_once(sutler, pa
     expect(page.get_by_text("lacks the CSRF token")).to_be_visible()
     assert json.loads(post("other"))["status"] == "needs_approval"
 
-    page.goto(f"{resident.base}/console/sources/board")
+    page.goto(f"{resident.base}/console/sources/board")  # as from a bookmark
     expect(page.get_by_text(MARKUP)).to_be_visible()
     assert page.locator("main img, main b").count() == 0 and "ran" not in page.title()
 
@@ -99,6 +100,7 @@ def test_a_write_waits_is_approved_on_the_page_and_then_succeeds_once(sutler, pa
     assert resident.post(token, "tools/list", headers={"origin": "http://elsewhere.example"}).status_code == 403
     sutler.json("token", "revoke", "agent")
     assert resident.post(token, "tools/list").status_code == 401
+    assert page.context.cookies("http://127.0.0.1:1/console/") == []
     assert page.goto(link).status == 401
     assert link.rpartition("/")[2] not in resident.log_file.read_text()
 

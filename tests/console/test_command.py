@@ -1,5 +1,6 @@
 """`sutler console`, as a real process."""
 
+import asyncio
 import re
 import shlex
 import sqlite3
@@ -10,6 +11,8 @@ import pytest
 import typer
 
 from sutler.cli.commands.console import _origin
+from sutler.server.http.presence import announce, resident_origin
+from tests.console.owner import ROOT
 from tests.remote.terminal import Terminal
 from tests.support.scratch import eventually
 
@@ -30,13 +33,23 @@ def test_it_serves_alone_opens_the_browser_and_ends_its_logins_when_it_stops(sut
         assert eventually(lambda: opened.exists() and opened.read_text()) == link
         origin = link.partition("/console")[0]
         assert http.get(origin, follow_redirects=True).status_code == 401
-        assert http.get(link).status_code == 200
-        assert "Nothing waits for you" in http.get(origin, follow_redirects=True).text
+        root = ROOT.search(http.get(link).text)[0]
+        assert "Nothing waits for you" in http.get(f"{origin}{root}/").text
         terminal._process.terminate()
         assert terminal.finish() == 0
     assert len(set(LINK.findall(terminal.screen))) == 2
     with sqlite3.connect(sutler.state / "state.db") as db:
         assert db.execute("SELECT hash FROM console_sessions UNION SELECT hash FROM console_links").fetchall() == []
+
+
+@pytest.mark.anyio
+async def test_a_resident_sutler_is_found_only_while_it_runs(app):
+    announcing = asyncio.ensure_future(announce(app.machine, "http://127.0.0.1:8765"))
+    await asyncio.sleep(0)
+    assert resident_origin(app.machine.home) == "http://127.0.0.1:8765"
+    announcing.cancel()
+    await asyncio.wait([announcing])
+    assert resident_origin(app.machine.home) is None
 
 
 def test_a_link_names_the_origin_as_a_browser_would_and_never_crosses_a_network_in_the_clear():

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.anyio
 TOP_PAGES = ("/", "/sources", "/sources/fs", "/tool?name=fs.read", "/search", "/add", "/activity")
 
 
-def filled(paths):
-    return ["/console" + re.sub(r"{\w+}", "x", path) for path in paths]
+def filled(paths, root="/console"):
+    return [root + re.sub(r"{\w+}", "x", path) for path in paths]
 
 
 async def test_a_link_opens_the_console_once_and_is_not_stored(stranger, link, sutler):
@@ -33,7 +33,7 @@ async def test_links_and_logins_expire(owner, stranger, link, clock):
     assert (await stranger().http.get(address)).status_code == 401
     await owner.open("/")
     clock.ahead = SESSION_SECONDS + 1
-    assert (await owner.http.get("/console/")).status_code == 401
+    assert (await owner.http.get(owner.address("/"))).status_code == 401
 
 
 async def test_no_page_or_action_is_open_without_a_login_or_to_an_mcp_token(app, stranger):
@@ -53,7 +53,9 @@ async def test_every_action_needs_the_csrf_token_and_the_origin(owner, stranger,
         {"origin": "null", "x-csrf-token": owner.csrf},
         {"x-csrf-token": owner.csrf},
     ):
-        assert {(await owner.http.post(path, headers=headers)).status_code for path in filled(ACTIONS)} == {403}
+        assert {(await owner.http.post(path, headers=headers)).status_code for path in filled(ACTIONS, owner.root)} == {
+            403
+        }
 
 
 async def test_a_cookie_cannot_fetch_the_csrf_token(owner):
@@ -61,9 +63,18 @@ async def test_a_cookie_cannot_fetch_the_csrf_token(owner):
         assert owner.csrf not in (await owner.open(path)).html
 
 
+async def test_the_cookie_goes_only_to_a_path_that_another_server_cannot_guess(owner, stranger, link):
+    await (other := stranger()).log_in(link())
+    [cookie] = owner.http.cookies.jar
+    assert cookie.path == owner.root != other.root
+    for root in ("/console", other.root):
+        sent = await stranger().http.get(f"{root}/", headers={"cookie": f"{cookie.name}={cookie.value}"})
+        assert sent.status_code == 401 and owner.root not in sent.text
+
+
 async def test_a_foreign_host_or_origin_reads_nothing(owner):
     for headers in ({"host": "rebound.example:8765"}, {"host": "[bad"}, {"origin": "https://elsewhere.example"}):
-        assert (await owner.http.get("/console/", headers=headers)).status_code == 403
+        assert (await owner.http.get(owner.address("/"), headers=headers)).status_code == 403
 
 
 async def test_behind_tls_the_cookie_is_secure_and_the_origin_is_that_of_the_link(stranger, link):
@@ -71,19 +82,19 @@ async def test_behind_tls_the_cookie_is_secure_and_the_origin_is_that_of_the_lin
     cookie = (await owner.http.get(link(owner.origin))).headers["set-cookie"].lower()
     assert all(mark in cookie for mark in ("secure", "httponly", "samesite=strict", "path=/console"))
     await owner.log_in(link(owner.origin))
-    assert (await owner.send(("/console/logout", {}))).status_code == 200
+    assert (await owner.send(("/logout", {}))).status_code == 200
 
 
 async def test_logging_out_ends_the_session_and_not_only_the_cookie(owner):
     cookies = dict(owner.http.cookies)
     await owner.send((await owner.open("/")).form("logout"))
     owner.http.cookies.update(cookies)
-    assert (await owner.http.get("/console/")).status_code == 401
+    assert (await owner.http.get(owner.address("/"))).status_code == 401
 
 
 async def test_pages_keep_to_a_strict_policy(owner):
     for path in (*TOP_PAGES, "/nowhere", "/static/base.css"):
-        policy = (await owner.http.get(f"/console{path}")).headers["content-security-policy"]
+        policy = (await owner.http.get(owner.address(path))).headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
     for path in TOP_PAGES:
         for tag, given in (await owner.open(path)).tags:
@@ -92,10 +103,10 @@ async def test_pages_keep_to_a_strict_policy(owner):
 
 
 async def test_bad_input_gets_a_sentence(owner):
-    missing = await owner.http.get("/console/sources/nothing")
+    missing = await owner.http.get(owner.address("/sources/nothing"))
     assert (missing.status_code, "There is no source" in missing.text) == (404, True)
-    assert (await owner.http.get("/console/work/gone")).status_code == 404
-    assert (await owner.send(("/console/add", {}), identifier="x" * (2 << 20))).status_code == 413
+    assert (await owner.http.get(owner.address("/work/gone"))).status_code == 404
+    assert (await owner.send(("/add", {}), identifier="x" * (2 << 20))).status_code == 413
     for fields in ({}, {"identifier": "x", "settings": "no equals"}, {"identifier": "x", "args": "'open"}):
-        refused = await owner.send(("/console/add", {}), **fields)
+        refused = await owner.send(("/add", {}), **fields)
         assert (refused.status_code, refused.json()["code"]) == (400, "bad_arguments")

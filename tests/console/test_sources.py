@@ -12,7 +12,7 @@ from tests.support.scratch import fixture_command
 
 pytestmark = pytest.mark.anyio
 
-ADD = ("/console/add", {})
+ADD = ("/add", {})
 VALUE = "s3cr3t-value-1234"
 
 
@@ -22,7 +22,7 @@ async def test_an_add_that_needs_the_owner_asks_in_place_and_goes_on(app, agent,
     assert f"write {sutler.project}" in asking.text and "This session" not in asking.text
     assert not app.broker.catalog.find("board", agent)
     assert "Added board with 2 tools" in (await owner.act(asking.form("requests"), consent="once")).text
-    assert "/console/sources/board" in (await owner.open("/sources")).links
+    assert owner.address("/sources/board") in (await owner.open("/sources")).links
 
 
 async def test_a_failed_add_says_why_and_keeps_the_form(owner):
@@ -90,7 +90,7 @@ async def test_a_login_in_the_middle_of_an_add(app, agent, owner, sutler):
 async def test_search_leads_to_a_form_that_says_what_would_run(owner):
     found = await owner.open("/search?q=convert+time+zones")
     page = await owner.open(next(link for link in found.links if "identifier=sutler.starter%2Ftime" in link))
-    assert "pypi:mcp-server-time" in page.text and page.form("/console/add")
+    assert "pypi:mcp-server-time" in page.text and page.form("/add")
     assert "cannot be" in (await owner.open("/search?q=x&where=nowhere")).text
 
 
@@ -126,7 +126,7 @@ def test_the_chart_counts_each_call_in_its_column_and_times_only_those_that_ran(
 async def test_every_source_and_tool_has_a_page_however_odd_its_definition(owner):
     await owner.act(ADD, identifier=legacy_child("--odd"), alias="odd")
     await owner.act(ADD, identifier=fixture_command("--odd-names", "--tools", 60), alias="many")
-    sources = [link for link in (await owner.open("/sources")).links if link.startswith("/console/sources/")]
+    sources = [link for link in (await owner.open("/sources")).links if "/sources/" in link]
     tools = [link for source in sources for link in (await owner.open(source)).links if "name=" in link]
     assert {"odd.empty_schema", "many.repo%2Fsearch", "shell.run"} <= {link.partition("=")[2] for link in tools}
     for link in tools:

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from starlette.requests import Request
 
-from sutler.console.passes import Passes, Session
+from sutler.console.passes import Passes, Session, place_of
 from sutler.core.data import digest
 from sutler.core.errors import SutlerError
 
@@ -39,7 +39,8 @@ class Gate:
 
     def admit(self, request: Request) -> Session:
         headers, acts = request.headers, request.method not in ("GET", "HEAD")
-        session = self.passes.session(request.cookies.get(cookie_name(request), ""))
+        cookie = request.cookies.get(cookie_name(request), "")
+        session = self.passes.session(cookie) if request.path_params.get("place") == place_of(cookie) else None
         if not session or not (self.secure or urlsplit(session.origin).netloc == headers.get("host", "").lower()):
             raise SutlerError("logged_out", "You are not logged in.", NEW_LINK)
         if headers.get("origin", None if acts else session.origin) != session.origin:

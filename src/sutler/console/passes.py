@@ -1,6 +1,6 @@
 """Who may use the console. A link's code is spent at most once, even across processes, and only hashes are stored.
 
-A session has two secrets. Browsers send a cookie to every port of a host, so any server on loopback may learn it: it
+Browsers send a cookie to every port of a host, so a session's is scoped to a path that no other server can guess. It
 only shows pages. An action also needs the CSRF token, which is handed over once, at login, and is in no other page.
 """
 
@@ -74,6 +74,11 @@ class Passes:
         with self._store.transaction():
             self._store.rows("DELETE FROM console_links WHERE origin = ?", origin)
             self._store.rows("DELETE FROM console_sessions WHERE origin = ?", origin)
+
+
+def place_of(cookie: str) -> str:
+    """The secret part of the path to which this cookie is scoped."""
+    return _hash(f"place {cookie}")[:24]
 
 
 def _hash(secret: str) -> str:

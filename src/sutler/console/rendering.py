@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -14,6 +15,7 @@ from sutler.core.text import summary, visible
 from sutler.guard import prompts
 
 ROOT = "/console"
+root = ContextVar("root", default=ROOT)  # under which the pages of the request's login lie
 
 TONES = {
     **dict.fromkeys(("ok", "verified", "listed", "once", "always", "host", "added", "set", "login"), "good"),
@@ -24,7 +26,7 @@ TONES = {
 
 def url(*parts: str, **query: object) -> str:
     given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
-    return f"{ROOT}/{'/'.join(quote(part, safe='', errors='replace') for part in parts)}{given and '?'}{given}"
+    return f"{root.get()}/{'/'.join(quote(part, safe='', errors='replace') for part in parts)}{given and '?'}{given}"
 
 
 def templates(redact: Callable[[Any], Any]) -> jinja2.Environment:

@@ -1,5 +1,6 @@
 """The console's routes. Only its static files and the login link are served without passing the gate."""
 
+import re
 from collections.abc import Awaitable, Callable
 
 from starlette.datastructures import MutableHeaders
@@ -14,8 +15,8 @@ from sutler.app import App
 from sutler.console import activity, adding, approvals, credentials, sources, work
 from sutler.console.chores import Chores
 from sutler.console.gate import HEADERS, NEW_LINK, Gate, cookie_name, read_form
-from sutler.console.passes import SESSION_SECONDS, Passes
-from sutler.console.rendering import ROOT, templates, url
+from sutler.console.passes import SESSION_SECONDS, Passes, place_of
+from sutler.console.rendering import ROOT, root, templates, url
 from sutler.console.visit import Visit
 from sutler.core.errors import SutlerError
 
@@ -51,6 +52,7 @@ ACTIONS: dict[str, Handler] = {
     "/work/{id}/cancel": work.cancel,
     "/work/{id}/paste": work.paste,
 }
+PLACE = re.compile(rf"{ROOT}/s/\w+", re.ASCII)
 STATUS = {"logged_out": 401, "forbidden": 403, "not_found": 404, "stale": 409, "too_large": 413}
 
 
@@ -71,7 +73,10 @@ class _Site:
             *(self._route(path, page, "GET") for path, page in PAGES.items()),
             *(self._route(path, action, "POST") for path, action in {**ACTIONS, "/logout": self._log_out}.items()),
         ]
-        self._router = Router(routes, redirect_slashes=False)
+        # Outside a login's place, every page says how to log in.
+        self._router = Router(
+            [Mount("/s/{place}", Router(routes, redirect_slashes=False)), *routes], redirect_slashes=False
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def sending(message: Message) -> None:
@@ -81,6 +86,7 @@ class _Site:
 
         scope["app"] = self  # with one, the router raises its 404 and 405
         request = Request(scope, receive)
+        root.set(place[0] if (place := PLACE.match(scope["path"])) else ROOT)
         try:
             self._gate.check_host(request)
             await self._router(scope, receive, sending)
@@ -104,12 +110,13 @@ class _Site:
         if not (secrets := self._gate.passes.spend(request.path_params["code"])):
             raise SutlerError("logged_out", "This link has been used, or has expired.", NEW_LINK)
         cookie, csrf = secrets
+        root.set(f"{ROOT}/s/{place_of(cookie)}")
         response = HTMLResponse(self._templates.get_template("login.html").render(csrf=csrf))
         response.set_cookie(
             cookie_name(request),
             cookie,
             max_age=SESSION_SECONDS,
-            path=ROOT,
+            path=root.get(),
             secure=self._gate.secure,
             httponly=True,
             samesite="strict",
@@ -119,7 +126,7 @@ class _Site:
     async def _log_out(self, visit: Visit) -> Response:
         self._gate.passes.end(visit.session.origin)
         response = visit.done(go=url())
-        response.delete_cookie(cookie_name(visit.request), path=ROOT)
+        response.delete_cookie(cookie_name(visit.request), path=root.get())
         return response
 
     def _refusal(self, request: Request, error: SutlerError, status: int) -> Response:

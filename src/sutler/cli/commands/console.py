@@ -24,22 +24,26 @@ def register(cli: typer.Typer) -> None:
 
 
 def console(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The loopback port to serve it on; 0 is any.")] = 0,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve it on this loopback port, 0 for any.")
+    ] = None,
     browser: Annotated[bool, typer.Option(help="Open the link here, if this machine has a screen.")] = True,
     at: Annotated[
         str | None, typer.Option(metavar="URL", help="Only make a link, for the console of this `serve --http`.")
     ] = None,
 ) -> None:
     """Open the owner's console: approvals, sources, search and activity."""
-    if at and port:
+    if at and port is not None:
         raise typer.BadParameter("choose --at or --port, not both")
-    resident = _origin(at) if at else None
+    given = _origin(at) if at else None
     require_terminal("console")
 
     async def work(app: "App", context: Context) -> None:
         from sutler.console.passes import LINK_SECONDS, Passes
+        from sutler.server.http.presence import resident_origin
 
         passes = Passes(app.machine)
+        resident = given or (resident_origin(app.machine.home) if port is None else None)
 
         def show_link(origin: str, opening: bool) -> None:
             link = passes.link(origin, context.project)
@@ -50,6 +54,7 @@ def console(
                 threading.Thread(target=webbrowser.open, args=(link,), daemon=not resident).start()
 
         if resident:
+            _tell(f"The resident Sutler at {resident} serves the console.")
             show_link(resident, browser)
             return
 
@@ -57,7 +62,7 @@ def console(
         from sutler.server.signals import on_stop_signal
 
         stopping = on_stop_signal()
-        async with serve_alone(app, port) as origin:
+        async with serve_alone(app, port or 0) as origin:
             show_link(origin, browser)
             _tell("Press Enter for another link, and Ctrl-C to stop the console.")
             _on_enter(lambda: show_link(origin, False))

@@ -1,13 +1,23 @@
 // Sending forms. The CSRF token is kept in localStorage, which, unlike a cookie, no other port can read.
-export const ROOT = "/console";
+export const ROOT = new URL(import.meta.url).pathname.replace(/\/static\/.*/, ""); // with this login's secret part
 export const UNREACHABLE = "Sutler does not answer. If it has stopped, run “sutler console” again.";
 
 const TOAST_MS = 6000;
 const ACTION_MS = 60_000;
 let toastTimer;
 
-export function keepCsrf(token) {
-  localStorage.setItem("sutler-csrf", token);
+export function keepLogin(csrf) {
+  localStorage.setItem("sutler-csrf", csrf);
+  localStorage.setItem("sutler-root", ROOT);
+}
+
+// A bookmark, a typed address or a tab of an earlier login goes to the same page of the newest login.
+export function followLogin() {
+  const root = localStorage.getItem("sutler-root");
+  const page = location.pathname.slice(ROOT.length);
+  if (!root || root === ROOT || page.startsWith("/login/")) return false;
+  location.replace(root + (page || "/") + location.search);
+  return true;
 }
 
 export function toast(text) {

@@ -1,14 +1,15 @@
 // The page's behaviour. All markup comes from the server's templates; text is only ever set as text.
-import { ROOT, keepCsrf, sendForms, toast } from "./actions.js";
+import { ROOT, followLogin, keepLogin, sendForms, toast } from "./actions.js";
 import { listenForKeys } from "./keys.js";
 import { answered, followChore, followInbox } from "./live.js";
 import { showTimes } from "./times.js";
 
 const login = document.getElementById("login");
 if (login) {
-  keepCsrf(login.dataset.csrf);
+  keepLogin(login.dataset.csrf);
   location.replace(`${ROOT}/`);
-} else if ("inside" in document.body.dataset) {
+} else if (!followLogin() && "inside" in document.body.dataset) {
+  addEventListener("storage", followLogin);
   sendForms(answered);
   listenForKeys();
   showTimes();
