@@ -50,6 +50,11 @@ class Stored:
     def capabilities(self) -> dict[str, Capability]:
         return {capability.name: capability for capability in self.listing.capabilities}
 
+    def merged(self, listing: Listing, run_as: SourceRecord) -> Listing:
+        """What to store of a new listing. Resources may name a project's files, so another project's are left out."""
+        own = run_as.project == self.record.project
+        return listing if own else msgspec.structs.replace(listing, extras=self.listing.extras)
+
     @property
     def offered(self) -> list[Capability]:
         """Its tools, without those that are held back."""

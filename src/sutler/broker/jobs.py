@@ -12,6 +12,7 @@ from sutler.core.data import Json
 from sutler.core.errors import NeedsApproval, NeedsInput, SutlerError
 from sutler.system.tasks import Tasks
 
+TOKEN_JOBS = 16  # they outlive their requests, so the bound on open requests does not cover them
 KEPT_SECONDS = 600  # an outcome that nobody has collected
 
 Work = Callable[[Context], Coroutine[Any, Any, Json]]
@@ -25,6 +26,7 @@ class Job:
         self.stage = "starting"
         self.answered = 0.0  # when the owner last answered; a host's patience starts again then
         self.asking = False
+        self.tenant = context.tenant
         self._step = 0
         own = msgspec.structs.replace(context, progress=self._progress, confirm=self._confirm, ask=None, notify=None)
         self.task = tasks.start(work(own))
@@ -54,6 +56,10 @@ class Jobs:
         """`still_true` says whether an answer that has been waiting may be given as it is."""
         job = self._jobs.get(key)
         if job is None or (job.task.done() and _is_stale(job, still_true)):
+            running = (other for other in self._jobs.values() if not other.task.done())
+            if context.tenant and sum(other.tenant == context.tenant for other in running) >= TOKEN_JOBS:
+                message = f"{TOKEN_JOBS} adds, verifications or writes of this token are under way."
+                raise SutlerError("too_many", message, "Wait for one of them to finish.")
             job = self._jobs[key] = Job(self._tasks, work, context)
         job.waiters.append(context)
         try:

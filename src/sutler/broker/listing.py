@@ -26,10 +26,12 @@ def _sources(broker: Broker, context: Context, start: int) -> Json:
     sources = [source_summary(broker, stored, context, stored in mounted) for stored in connected[start : start + PAGE]]
     if not (more := _more(start, len(connected))):
         failed = {"health": "failed", "trust": "owner", "sandbox": "none", "origin": broker.catalog.config, "total": 0}
-        sources += ({"alias": name, **failed, "error": cause} for name, cause in broker.unstarted.items())
+        sources += (
+            {"alias": name, **failed, "error": cause} for name, cause in broker.unstarted.items() if context.sees(name)
+        )
         groups = (_group_summary(alias, group, context) for alias, group in broker.builtins.visible(context))
         sources += (group for group in groups if group["total"])
-    problems = [problem for told in broker.problems for problem in told()]
+    problems = [problem for told in broker.problems for problem in told()] if context.sources is None else []
     answer = {"status": "ok", "project": context.project and str(context.project), "sources": sources, **more}
     return answer | ({"warnings": problems} if problems else {})
 

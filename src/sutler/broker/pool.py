@@ -172,7 +172,8 @@ class Pool:
         listing = await instance.source.listing()
         self._catalog.refresh()
         if (stored := self._catalog.sources.get(instance.record.alias)) and stored.generation == instance.generation:
-            self._catalog.relist(stored, listing, held := self._review(stored.record, listing))
+            held = self._review(stored.record, listing)
+            self._catalog.relist(stored, stored.merged(listing, instance.record), held)
             if listing.capabilities != stored.listing.capabilities:
                 self._machine.audit.record("changed", alias=stored.record.alias, status="ok", held=list(held))
 

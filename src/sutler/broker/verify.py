@@ -56,7 +56,7 @@ async def _verify(broker: Broker, context: Context, alias: str) -> Json:
         if isinstance(error, NeedsInput) and all(missing.secret for missing in error.missing):
             raise broker.guard.wait_for(record, error.missing, context) from error
         raise
-    broker.catalog.relist(stored, found.listing, found.held)
+    broker.catalog.relist(stored, stored.merged(found.listing, record), found.held)
     broker.catalog.note_error(alias, None)
     broker.pool.succeeded(alias)
     now = broker.catalog.sources.get(alias)

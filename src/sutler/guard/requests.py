@@ -16,6 +16,7 @@ from sutler.system.machine import Machine
 
 LIFE_SECONDS = 600  # to answer a request, and again to use the answer
 MAX_PENDING = 100
+TOKEN_PENDING = 25  # so that one token cannot keep the others from asking
 KEPT_SECONDS = 24 * 3600  # so that an old reference is explained, not unknown
 MAX_STORED_TEXT = 200_000  # of one argument; the approval is bound to all of it
 
@@ -108,6 +109,11 @@ class Requests:
                 >= MAX_PENDING
             ):
                 message = f"{MAX_PENDING} requests are waiting for the owner already."
+                raise SutlerError("too_many_requests", message, "Stop, and ask the owner to run `sutler approvals`.")
+            if (tenant := context.tenant) and sum(
+                one.host.partition("/")[0] == tenant for one in self.pending()
+            ) >= TOKEN_PENDING:
+                message = f"{TOKEN_PENDING} requests of this token are waiting for the owner already."
                 raise SutlerError("too_many_requests", message, "Stop, and ask the owner to run `sutler approvals`.")
             request = Request(
                 reference=os.urandom(5).hex(),

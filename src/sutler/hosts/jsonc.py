@@ -9,7 +9,7 @@ import msgspec
 
 Keys = Sequence[str | int]
 
-STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'  # an unclosed one matches too, or it would be read again from each \"
 COMMENT = STRING + r"|(//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z))"
 TRAILING_COMMA = STRING + r"|[\[{,]\s*,|(,)(?=\s*[\]}])"
 SPACE = " \t\r\n"

@@ -114,7 +114,7 @@ def load_settings(path: Path, environ: Mapping[str, str]) -> Settings:
     def take(name: str, value: Any, where: str) -> None:
         try:
             values[name] = _convert(name, value)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             kept = "It is ignored."
             if name == "autonomy":
                 values[name], kept = "ask", 'It is "ask" until then: use "ask", "sandboxed" or "full".'
@@ -144,7 +144,7 @@ def _read(path: Path) -> Json:
 
     try:
         return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise SutlerError("bad_file", f"{path} is not valid TOML: {error}.", "Correct it.") from error
 
 

@@ -53,7 +53,7 @@ class Loopback:
             async with asyncio.timeout(REQUEST_SECONDS):
                 head = (await reader.readuntil(b"\r\n\r\n")).decode(errors="replace")
                 if head.startswith(f"GET {PATH}?") and self.offer(head.split()[1]):
-                    status, text = "200 OK", "Sutler has the answer. Close this page and return to the terminal."
+                    status, text = "200 OK", "Sutler has the answer. You can close this page."
                 else:
                     status, text = "404 Not Found", "This is not the login that Sutler is waiting for."
                 headers = f"Content-Type: text/plain\r\nContent-Length: {len(text)}\r\nCache-Control: no-store"
