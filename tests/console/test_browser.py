@@ -1,6 +1,7 @@
 """In real Chromium, against real Sutler processes."""
 
 import json
+import os
 import re
 
 import pytest
@@ -19,19 +20,26 @@ OFFLINE += ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture
-def page():
-    """It fails the test on a script error, a breach of the policy, or a request for anything but the console."""
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
     expect.set_options(timeout=PATIENCE_MS)
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("browser"))}
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=debian("chromium", "chromium"), args=OFFLINE)
-        page, faults = browser.new_page(viewport={"width": 1100, "height": 1400}), []
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: re.match(r"http://127.0.0.1:\d+/console/", sent.url) or faults.append(sent.url))
-        yield page
+        browser = playwright.chromium.launch(executable_path=debian("chromium", "chromium"), args=OFFLINE, env=env)
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on a script error, a breach of the policy, or a request for anything but the console."""
+    page, faults = browser.new_page(viewport={"width": 1100, "height": 1400}), []
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda sent: re.match(r"http://127.0.0.1:\d+/console/", sent.url) or faults.append(sent.url))
+    yield page
+    page.close()
     assert faults == []
 
 

@@ -98,12 +98,13 @@ def test_results_are_valid_under_the_official_schema(sutler, revision):
         ("tools/list", {}, "ListToolsResult"),
         ("tools/call", {"name": "kid__media"}, "CallToolResult"),
         ("tools/call", {"name": "capability_describe", "arguments": {"name": "nothing"}}, "CallToolResult"),
-        ("tools/call", {"name": "kid__greet"}, "InputRequiredResult" if modern else "CallToolResult"),
         ("prompts/list", {}, "ListPromptsResult"),
         ("prompts/get", {"name": "kid__review", "arguments": {"topic": "tea"}}, "GetPromptResult"),
         ("resources/list", {}, "ListResourcesResult"),
         ("resources/templates/list", {}, "ListResourceTemplatesResult"),
         ("resources/read", {"uri": "note://welcome"}, "ReadResourceResult"),
+        # Last, since this child takes the next line that it gets for the answer to its question.
+        ("tools/call", {"name": "kid__greet"}, "InputRequiredResult" if modern else "CallToolResult"),
     ]:
         result = host.request(method, params | ({"_meta": META} if modern else {}))
         jsonschema_rs.validate(schema | {"$ref": f"#/$defs/{kind}"}, result)

@@ -34,7 +34,8 @@ def log_as_json() -> JsonLines:
     logging.getLogger("sutler").setLevel(logging.INFO)
     # Python's own reports of an exception are bare tracebacks.
     sys.excepthook = lambda kind, error, traceback: _uncaught(error)
-    threading.excepthook = sys.unraisablehook = lambda report: _uncaught(report.exc_value)
+    sys.unraisablehook = lambda report: _uncaught(report.exc_value)
+    threading.excepthook = lambda report: _uncaught(report.exc_value)
     return formatter
 
 
