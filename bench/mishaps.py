@@ -166,7 +166,7 @@ def crowd(stage, quick):
     assert len(list((sutler.state / "packages").glob("*-*"))) == 1
     assert len(sutler.audit("spend")) == races + 1
     stage.check_database()
-    print(f"{PROCESSES} processes: one install, every change seen by all, and one winner in each of {races} races.")
+    print(f"{PROCESSES} processes: one package, every change seen by all, one winner in each of {races} races.")
 
 
 def _api(alias):

@@ -31,10 +31,12 @@ async def test_a_full_disk_is_named_and_loses_nothing(bench, tmp_path):
     assert "Nothing was lost" in bench("faults", "disk", "--quick")
 
 
+@pytest.mark.heavy
 async def test_a_corrupt_cache_is_rebuilt(bench):
     assert "worked" in bench("faults", "cache", "--quick")
 
 
+@pytest.mark.heavy
 async def test_eight_processes_share_one_state_and_spend_an_approval_once(bench):
     assert "one winner" in bench("faults", "crowd", "--quick")
 

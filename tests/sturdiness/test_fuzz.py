@@ -13,7 +13,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sutler.app import App
@@ -147,6 +147,7 @@ def test_any_access_is_refused_or_means_the_same_when_given_again(sutler, access
 
 @fuzz
 @given(mutated(SERVERS).map(json.dumps) | spliced(f"// mine\n{json.dumps(SERVERS, indent=1)}"))
+@example('{"' + '\\"' * 200_000)  # once took time by the square of its length
 def test_any_servers_file_is_read_or_named(tmp_path, text):
     (path := tmp_path / "mcp.json").write_bytes(saved(text))
     try:
@@ -159,6 +160,8 @@ def test_any_servers_file_is_read_or_named(tmp_path, text):
 
 @fuzz
 @given(spliced(CONFIG), st.sampled_from(NAMES), scraps | values.map(json.dumps))
+@example(CONFIG, "autonomy", "\udcff")  # a variable that is not UTF-8
+@example(f"mount_limit = {'9' * 5000}", "mount", "auto")
 def test_any_settings_load_and_never_give_full_autonomy(tmp_path, text, name, value):
     (path := tmp_path / "config.toml").write_bytes(saved(text))
     assert load_settings(path, {f"SUTLER_{name.upper()}": value}).autonomy != "full"
