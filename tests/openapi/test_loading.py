@@ -35,7 +35,7 @@ def save(path, content):
         YAML.encode(),
         YAML.replace("\n", "\r\n").encode("utf-8-sig"),
         YAML.encode("utf-16"),
-        gzip.compress(YAML.encode()),
+        gzip.compress(YAML.encode()[:40]) + gzip.compress(YAML.encode()[40:]),
     ],
     ids=["plain", "windows", "utf-16", "gzip"],
 )

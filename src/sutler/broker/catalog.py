@@ -39,12 +39,15 @@ class Stored:
         self.total, held, self.has_extras, self.error, self.generation, self.revision = row
         self.record = record
         self.held: dict[str, str] = decode(held)  # capability → why the owner must see it first
+        self.parsed = 0, Listing([])  # by the hash of its text; handed on, since other caches go by a schema's id
         self._store = store
 
     @cached_property
     def listing(self) -> Listing:
         text = self._store.value("SELECT listing FROM listings WHERE alias = ?", self.record.alias)
-        return msgspec.convert(decode(text), Listing) if text else Listing([])
+        if text and hash(text) != self.parsed[0]:
+            self.parsed = hash(text), msgspec.convert(decode(text), Listing)
+        return self.parsed[1]
 
     @cached_property
     def capabilities(self) -> dict[str, Capability]:
@@ -97,6 +100,8 @@ class Catalog:
                 self.sources[alias] = stored
             elif record := _read_record(alias, row[1]):
                 self.sources[alias] = Stored(self._store, record, row[2:])
+                if stored:
+                    self.sources[alias].parsed = stored.parsed
         for listener in list(self.listeners):
             listener()
 

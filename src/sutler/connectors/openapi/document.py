@@ -1,5 +1,7 @@
 """A document is plain JSON values. Nothing is validated or resolved until an operation needs it."""
 
+import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator
@@ -80,7 +82,7 @@ def parse(data: bytes, name: str) -> Any:
                 raise error from None
         check_nesting(value, name)
         return value
-    except (ValueError, zlib.error) as error:
+    except ValueError as error:
         message = f"{name} is not valid JSON or YAML: {summary(str(error), 300)}."
         raise SutlerError("bad_document", message, "Correct the document, and save it as UTF-8.") from None
 
@@ -105,7 +107,7 @@ def parse_document(data: bytes, name: str) -> Document:
 def looks_like_document(data: bytes) -> bool:
     try:
         return data.lstrip()[:1] != b"<" and bool(VERSION_LINE.search(_text(data).encode()))
-    except (ValueError, zlib.error):
+    except ValueError:
         return False
 
 
@@ -144,7 +146,10 @@ def readable(value: Any) -> str:
 
 def _text(data: bytes) -> str:
     if data.startswith(b"\x1f\x8b"):
-        data = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, MAX_BYTES + 1)
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"it cannot be unpacked: {error}") from error
     if len(data) > MAX_BYTES:
         raise SutlerError("too_large", f"The document is larger than {MAX_BYTES >> 20} MiB.", "Use a smaller one.")
     return data.decode(encoding_of(data))
