@@ -6,10 +6,10 @@ comes over the descriptor, so the program's variables reach nothing that runs be
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _struct as struct
 import marshal
-import os
+import posix as os  # `os`, `struct` and `ctypes` themselves would add 8 ms
 import resource
-import struct
 import sys
 
 TYPE_CHECKING = False
@@ -22,21 +22,28 @@ CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 FILE_RIGHTS = 0b1_1100_0000_0000_0111  # the others apply only to folders
 
 if sys.platform == "linux":
-    import ctypes
-
-    libc = ctypes.CDLL(None, use_errno=True)
+    ffi: "Any" = __import__("_ctypes")
+    Int, Long, Text = (type("Value", (ffi._SimpleCData,), {"_type_": code}) for code in "ilz")
+    Function = type(
+        "Function", (ffi.CFuncPtr,), {"_flags_": ffi.FUNCFLAG_CDECL | ffi.FUNCFLAG_USE_ERRNO, "_restype_": Int}
+    )
+    libc = ffi.dlopen(None)
 
 
 def call(name: str, *arguments: "int | bytes") -> int:
-    result: int = getattr(libc, name)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    result: int = Function(ffi.dlsym(libc, name))(*(Long(a) if isinstance(a, int) else a for a in arguments))
     if result < 0:
-        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+        raise OSError(ffi.get_errno(), f"{name}: {os.strerror(ffi.get_errno())}")
     return result
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def write(path: str, text: str) -> None:
     with open(path, "wb") as file:
-        file.write(os.fsencode(text))
+        file.write(encoded(text))
 
 
 def own_network() -> None:
@@ -119,21 +126,25 @@ def give_up_rights(plan: "dict[str, Any]") -> None:
         return
     call("prctl", NO_NEW_PRIVS, 1, 0, 0, 0)
     for capability in range(64):
-        if libc.prctl(DROP_BOUND, ctypes.c_long(capability), 0, 0, 0):
+        try:
+            call("prctl", DROP_BOUND, capability, 0, 0, 0)
+        except OSError:  # past the last one, or without the right to drop any
             break
     call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
     if plan["landlock"]:
         apply_landlock(*plan["landlock"])
     if program := plan["seccomp"]:
-        address = ctypes.cast(program, ctypes.c_void_p).value
+        (address,) = struct.unpack("P", bytes(Text(program)))
         call("prctl", SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, address), 0, 0)
 
 
 def furnish(links: "dict[str, str]", files: "dict[str, str]") -> None:
     """Done from inside, where a link that the program left in its home leads nowhere that it cannot go itself."""
     for path in (*links, *files):
+        from os import makedirs
+
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            makedirs(path.rpartition("/")[0], exist_ok=True)
             os.symlink(links[path], path) if path in links else write(path, files[path])
         except OSError:
             continue
@@ -181,7 +192,7 @@ def main() -> None:
         os.execve(plan["argv"][0], plan["argv"], plan["env"])
     except (OSError, ValueError) as error:
         cause = "the interpreter that it names was not found" if isinstance(error, FileNotFoundError) else error
-        os.write(2, os.fsencode(f"sutler: {plan['argv'][0]} could not be started in the sandbox: {cause}\n"))
+        os.write(2, encoded(f"sutler: {plan['argv'][0]} could not be started in the sandbox: {cause}\n"))
         os._exit(127)
 
 
