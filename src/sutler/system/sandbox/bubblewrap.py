@@ -4,13 +4,14 @@ import contextlib
 import os
 import pwd
 import re
-import shutil
+import stat
 from collections import Counter
 from pathlib import Path
 
 from sutler.core.access import split_endpoint
 from sutler.core.errors import StartFailure
 from sutler.system.addresses import canonical
+from sutler.system.files import write_atomically
 from sutler.system.sandbox import landlock, seccomp
 from sutler.system.sandbox.places import within
 from sutler.system.sandbox.plan import Plan, Wish
@@ -91,11 +92,21 @@ def _make_etc(scratch: str, names: dict[str, str], mounts: Mounts) -> None:
     os.mkdir(f"{scratch}/etc")
     for path in [path for path in mounts if os.path.dirname(path) == "/etc" and mounts[path] == ["--ro-bind", path]]:
         with contextlib.suppress(OSError):  # a folder stays a mount
-            shutil.copyfile(path, scratch + path)
+            os.link(_copy_of(path, os.path.dirname(scratch)), scratch + path)
             del mounts[path]
     for name, text in files.items():
         Path(scratch, "etc", name).write_text(text)
     mounts["/etc"] = ["--bind", f"{scratch}/etc"]
+
+
+def _copy_of(path: str, folder: str) -> str:
+    """Made once for each version of the file, and shared: every sandbox has its /etc read-only."""
+    if not stat.S_ISREG((found := os.stat(path)).st_mode):
+        raise IsADirectoryError(path)
+    copy = f"{folder}/{os.path.basename(path)}.{found.st_mtime_ns}"
+    if not os.path.exists(copy):
+        write_atomically(Path(copy), Path(path).read_bytes(), 0o644, durable=False)
+    return copy
 
 
 def _account_home() -> str | None:
