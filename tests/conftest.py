@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -5,12 +6,20 @@ from hypothesis import HealthCheck, settings
 
 from sutler.system.home import Home
 from sutler.system.settings import load_settings
+from tests.support.programs import debian
 from tests.support.scratch import Scratch
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """Bubblewrap comes first where it can be installed, so that no heavy test's sandbox depends on the order."""
+    if item.get_closest_marker("heavy"):
+        with contextlib.suppress(pytest.skip.Exception):
+            debian("bwrap", "bubblewrap")
 
 
 @pytest.fixture
