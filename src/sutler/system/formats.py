@@ -32,7 +32,9 @@ def refuse_newer(path: Path, timeout: float) -> None:
         return
     # On closing, a writer would fold in a log that a crash left, and a reader would leave an empty one behind.
     mode = "ro" if path.with_name(f"{path.name}-wal").exists() else "rw"
-    with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", timeout, uri=True)) as db:
+    with contextlib.closing(
+        sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", timeout=timeout, uri=True)
+    ) as db:
         if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
             raise newer_state(path)
         if db.execute("PRAGMA table_info(migrations)").fetchall():
