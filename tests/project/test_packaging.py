@@ -1,6 +1,7 @@
 """Sutler as a stranger installs it, outside the checkout."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -92,5 +93,8 @@ def test_an_installed_sutler_runs_the_demo(sutler, installer, form):
     demo = subprocess.run([program, "demo"], **options)
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert all(said in demo.stdout for said in ("(pypi:", "Asia/Tokyo", "(npm:", "Ada Lovelace", "Removed memory."))
+    transcript = (ROOT / "README.md").read_text().partition("```console\n")[2].partition("```")[0]
+    assert transcript
+    assert re.sub(r"sandbox: \w+", "", transcript) in re.sub(r"sandbox: \w+", "", demo.stdout)
     assert "plan-with-ready-tools" in subprocess.run([program, "skill", "list"], **options).stdout
     assert not sutler.state.exists() or not (sutler.state / "packages").exists()
