@@ -4,7 +4,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.scratch import text
+
+pytestmark = pytest.mark.heavy
 
 KEY = "dummy-key-0123456789"
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}

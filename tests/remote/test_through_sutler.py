@@ -7,11 +7,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import pytest
 from starlette.responses import JSONResponse
 
 from tests.remote.sites import Issuer, sse, streamable
 from tests.remote.terminal import Terminal
 from tests.support.scratch import text
+
+pytestmark = pytest.mark.heavy
 
 BROWSER = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])"
 

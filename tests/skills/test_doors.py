@@ -12,6 +12,8 @@ from sutler.system.yaml import load_yaml
 from tests.skills.writing import put, write
 from tests.support.scratch import eventually, fixture_command, text
 
+pytestmark = pytest.mark.heavy
+
 MODERN = {"_meta": {mcp.REVISION: mcp.MODERN, mcp.CLIENT_ABILITIES: {}}}
 
 

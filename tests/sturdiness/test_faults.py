@@ -8,7 +8,7 @@ import pytest
 from bench.faults import OWN_MOUNTS
 from tests.support.programs import ROOT
 
-pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+pytestmark = [pytest.mark.heavy, pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 
 @pytest.fixture
@@ -31,21 +31,17 @@ async def test_a_full_disk_is_named_and_loses_nothing(bench, tmp_path):
     assert "Nothing was lost" in bench("faults", "disk", "--quick")
 
 
-@pytest.mark.heavy
 async def test_a_corrupt_cache_is_rebuilt(bench):
     assert "worked" in bench("faults", "cache", "--quick")
 
 
-@pytest.mark.heavy
 async def test_eight_processes_share_one_state_and_spend_an_approval_once(bench):
     assert "one winner" in bench("faults", "crowd", "--quick")
 
 
-@pytest.mark.heavy
 async def test_a_kill_in_each_operation_loses_nothing_and_leaves_no_process(bench):
     assert "Nothing was lost" in bench("faults", "kills", "--kills", "6")
 
 
-@pytest.mark.heavy
 async def test_crashes_and_cancellations_leak_nothing(bench):
     assert "| 3,000 |" in bench("soak", "--calls", "3000")

@@ -10,7 +10,7 @@ from bench.wire import RpcError
 from tests.support.children import UNCONFINED, added, legacy_child, unconfined_host
 from tests.support.scratch import fixture_command, text
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+pytestmark = [pytest.mark.heavy, pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")]
 MEMORY_BYTES, CPU_SECONDS = 640 << 20, 30
 PAST_64_MIB = (64 << 20) + 1
 HEAD = {"openapi": "3.0.3", "info": {"title": "Large", "version": "1"}, "servers": [{"url": "https://large.example"}]}
