@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from sutler.broker.mounts import mounted_sources
 from sutler.broker.operations.add import add
-from sutler.broker.operations.change import update
 from sutler.broker.operations.describe import describe
 from sutler.broker.operations.list import list_sources
 from sutler.broker.operations.remove import remove
+from sutler.broker.operations.update import update
 from sutler.broker.operations.verify import verify
 from sutler.broker.operations.write import write
 from sutler.core.errors import SutlerError

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from sutler.broker.operations.add import add
-from sutler.broker.operations.change import update
 from sutler.broker.operations.secrets import forget_secret
+from sutler.broker.operations.update import update
 from tests.broker.notes import Notes, notes_command, refused
 from tests.support.scratch import SUTLER, eventually
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sutler.broker.operations.change import update
+from sutler.broker.operations.update import update
 from sutler.broker.operations.write import write
 from sutler.core.entry import Package
 from sutler.core.errors import NeedsApproval, SutlerError

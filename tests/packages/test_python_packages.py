@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from sutler.broker.operations.change import update
 from sutler.broker.operations.remove import remove
 from sutler.broker.operations.trash import restore
+from sutler.broker.operations.update import update
 from sutler.core.entry import Input, Package, Remote, Repairs
 from sutler.core.errors import SutlerError
 from sutler.files.trees import delete_tree

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from sutler.broker.operations.change import check_versions, update
-from sutler.broker.operations.space import can_be_freed, clean, space_used
+from sutler.broker.operations.disk_usage import can_be_freed, clean, space_used
+from sutler.broker.operations.update import check_versions, update
 from sutler.broker.operations.verify import verify
 from sutler.core.errors import SutlerError
 from sutler.files.trees import delete_tree

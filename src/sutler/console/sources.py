@@ -12,11 +12,11 @@ from starlette.responses import Response
 from sutler.audit.log import Audit
 from sutler.audit.query import Filter, newest_first
 from sutler.broker.broker import Broker
-from sutler.broker.operations.change import set_mount
-from sutler.broker.operations.change import update as update_source
 from sutler.broker.operations.describe import describe
+from sutler.broker.operations.edit import set_mount
 from sutler.broker.operations.list import list_sources
 from sutler.broker.operations.remove import remove as remove_source
+from sutler.broker.operations.update import update as update_source
 from sutler.broker.operations.verify import verify as verify_source
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.inbox import SecretCard

@@ -27,7 +27,7 @@ from sutler.broker.summaries import held_back, shown_origin, warnings_about
 from sutler.core.context import Context
 from sutler.core.data import Json, check_nesting
 from sutler.core.errors import Code, NeedsInput, SutlerError, not_found
-from sutler.core.source import Listing, SourceData, SourceRecord
+from sutler.core.source import Listing, Mount, SourceData, SourceRecord
 from sutler.core.tool_rules import ToolRule, switched
 from sutler.guard.checks.settings import secret_settings
 from sutler.guard.narrowing import given_up, limit_rules
@@ -109,6 +109,17 @@ async def apply_edit(broker: Broker, context: Context, draft: Draft) -> Json:
     }
     runtime.audit.record("edit", status="ok", **facts, **outcome)
     return {"status": "ok", "alias": alias, "total": stored.total} | outcome | answer
+
+
+def set_mount(broker: Broker, context: Context, alias: str, *, mounted: bool, prefixed: bool = True) -> Json:
+    """Choose whether its tools appear as native tools."""
+    stored = broker.catalog.get(alias, context)
+    alias = stored.record.alias
+    broker.catalog.amend(alias, mount=Mount("owner" if mounted else "off", prefixed))
+    broker.runtime.audit.record("mount" if mounted else "unmount", alias=alias, status="ok")
+    never = mounted and broker.runtime.settings.mount == "never"
+    warnings = {"warnings": ['The setting mount = "never" keeps it from showing.']} if never else {}
+    return {"status": "ok", "alias": alias, "mounted": mounted, "total": stored.total, **warnings}
 
 
 def _check(broker: Broker, old: SourceRecord, change: Change) -> None:

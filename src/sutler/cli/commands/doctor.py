@@ -75,7 +75,7 @@ def _problems(app: "App") -> list[str]:
 
 
 def _check_space(app: "App") -> list["Check"]:
-    from sutler.broker.operations.space import can_be_freed, space_used
+    from sutler.broker.operations.disk_usage import can_be_freed, space_used
     from sutler.hosts.doctor import Check
 
     def largest(sizes: dict[str, int]) -> str:

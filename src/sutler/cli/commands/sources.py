@@ -111,7 +111,7 @@ def show_warnings(given: Json) -> None:
 
 
 async def _set_mount(alias: str, as_json: bool, *, mounted: bool, prefixed: bool) -> None:
-    from sutler.broker.operations.change import set_mount
+    from sutler.broker.operations.edit import set_mount
 
     def present(done: Json) -> None:
         say(f"Mounted the {done['total']} capabilities of {alias}." if mounted else f"Unmounted {alias}.")

@@ -17,7 +17,7 @@ async def update(
     as_json: AsJson = False,
 ) -> None:
     """Move a source to its newest version. The old one stays if the new one fails."""
-    from sutler.broker.operations.change import check_versions, update
+    from sutler.broker.operations.update import check_versions, update
 
     async with opened(as_json) as run:
         if alias:
@@ -41,7 +41,7 @@ async def clean(
     as_json: AsJson = False,
 ) -> None:
     """Free the space of download caches and unused packages. It never deletes a source's data."""
-    from sutler.broker.operations.space import clean
+    from sutler.broker.operations.disk_usage import clean
 
     def present(done: Json) -> None:
         freed = "Would free" if dry_run else "Freed"
@@ -75,7 +75,7 @@ def _agrees(count: int) -> bool:
 
 
 async def _update(run: Run, alias: str, as_json: bool) -> Json:
-    from sutler.broker.operations.change import update
+    from sutler.broker.operations.update import update
 
     try:
         updated = await update(run.broker, run.context, alias)

@@ -1,4 +1,4 @@
-"""The owner's changes to a connected source: its version, and whether it is mounted."""
+"""`sutler update`: finds a connected source's newest version, and moves it there."""
 
 import asyncio
 from pathlib import Path
@@ -16,7 +16,7 @@ from sutler.connectors.identifiers import unversioned
 from sutler.core.context import Context
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError
-from sutler.core.source import Mount, SourceRecord
+from sutler.core.source import SourceRecord
 from sutler.packages.names import npm_order
 
 CHECKS_AT_ONCE = 4
@@ -98,14 +98,3 @@ async def _plan_update(broker: Broker, context: Context, old: SourceRecord) -> S
     identifier = unversioned(old.identifier)
     request = await request_for(broker, context, identifier, old.alias, old.settings, old.access, newest=True)
     return await plan(broker, context, request, identifier)
-
-
-def set_mount(broker: Broker, context: Context, alias: str, *, mounted: bool, prefixed: bool = True) -> Json:
-    """Choose whether its tools appear as native tools."""
-    stored = broker.catalog.get(alias, context)
-    alias = stored.record.alias
-    broker.catalog.amend(alias, mount=Mount("owner" if mounted else "off", prefixed))
-    broker.runtime.audit.record("mount" if mounted else "unmount", alias=alias, status="ok")
-    never = mounted and broker.runtime.settings.mount == "never"
-    warnings = {"warnings": ['The setting mount = "never" keeps it from showing.']} if never else {}
-    return {"status": "ok", "alias": alias, "mounted": mounted, "total": stored.total, **warnings}
