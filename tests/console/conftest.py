@@ -1,3 +1,4 @@
+import re
 import time
 
 import httpx2
@@ -10,7 +11,9 @@ from sutler.console.sessions import Sessions
 from sutler.console.site import ConsoleSite
 from sutler.core.context import Context
 from sutler.core.errors import NeedsApproval
+from tests.console.browser import LINK, PATIENCE_MS, chromium
 from tests.console.owner import Board, Owner
+from tests.remote.terminal import Terminal
 
 ORIGIN = "http://127.0.0.1:8765"  # nothing listens: the site is called in this process
 
@@ -76,3 +79,35 @@ async def board(sutler, app, agent):
     app.broker.answer(asked.value.reference, "once")
     await add(app.broker, agent, **board.add)
     return board
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on a script error, a breach of the policy, or a request for anything but the console."""
+    page, faults = browser.new_page(viewport={"width": 1100, "height": 1400}), []
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda sent: re.match(r"http://127.0.0.1:\d+/console/", sent.url) or faults.append(sent.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def console(sutler, page):
+    """`console()` runs `sutler console` on a terminal, and gives `page`, logged in and at Approvals."""
+
+    def start():
+        terminal = sutler.cleanup.enter_context(Terminal(sutler, "console", "--no-browser"))
+        page.goto(LINK.search(terminal.answer("Press Enter", ""))[0])
+        page.wait_for_url("**/console/s/**")
+        return page
+
+    return start

@@ -1,50 +1,17 @@
 """In real Chromium, against real Sutler processes."""
 
 import json
-import os
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.console.browser import LINK, accessibility_faults, press
 from tests.console.owner import MARKUP, Board
 from tests.remote.terminal import Terminal
-from tests.support.programs import debian
 from tests.support.resident import Resident
 
 pytestmark = pytest.mark.heavy
-
-LINK = re.compile(r"http://\S+/console/login/[\w-]{43}")
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-OFFLINE += ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-PATIENCE_MS = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    expect.set_options(timeout=PATIENCE_MS)
-    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("browser"))}
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=debian("chromium", "chromium"), args=OFFLINE, env=env)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script error, a breach of the policy, or a request for anything but the console."""
-    page, faults = browser.new_page(viewport={"width": 1100, "height": 1400}), []
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda sent: re.match(r"http://127.0.0.1:\d+/console/", sent.url) or faults.append(sent.url))
-    yield page
-    page.close()
-    assert faults == []
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
 
 
 def test_a_write_waits_is_approved_on_the_page_and_then_succeeds_once(sutler, page):
@@ -140,14 +107,14 @@ def test_the_console_alone_by_keyboard_and_on_a_narrow_screen(sutler, page):
         root = page.url.partition("/sources")[0]
         for path in ("sources", "sources/board", "tool?name=board.post", "search?q=time", "add", "activity", ""):
             page.goto(f"{root}/{path}")
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+            assert accessibility_faults(page) == [], path
         for key in ("j", "Tab", "Tab", "Enter"):
             page.keyboard.press(key)
         expect(page.get_by_text("The agent can now repeat")).to_be_visible()
         assert not host.invoke("board.post", {"line": "x" * 300}).get("isError")
 
         light = page.evaluate("getComputedStyle(document.body).color")
-        press(page, "Switch between light and dark")
+        press(page, "Theme")
         page.reload()
         assert page.evaluate("getComputedStyle(document.body).color") != light
     expect(page.get_by_text("Sutler does not answer")).to_be_visible()
