@@ -6,9 +6,9 @@ from starlette.responses import Response
 
 from sutler.broker.operations.secrets import KEPT, forget_secret, give_secret, is_name, take_consent
 from sutler.console.background_jobs import BackgroundJob
-from sutler.console.inbox import SecretCard
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
+from sutler.console.secret_card import SecretCard
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError, not_found
 from sutler.core.source import SourceRecord

@@ -7,12 +7,12 @@ import msgspec
 
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
+from sutler.console.secret_card import SecretCard as SecretCard
+from sutler.console.secret_card import secret_cards
 from sutler.core.context import Consent, Context, Door
 from sutler.core.data import Json, digest
-from sutler.core.errors import Missing
-from sutler.core.source import SourceRecord
 from sutler.guard import prompts
-from sutler.guard.requests import Action, ApprovalRequest, shortened
+from sutler.guard.requests import ApprovalRequest, shortened
 from sutler.written_tools.tool import ALIAS as WRITTEN
 from sutler.written_tools.versions import Versions
 
@@ -63,41 +63,6 @@ class RequestCard(msgspec.Struct, frozen=True):
         return None
 
 
-class SecretCard(msgspec.Struct, frozen=True):
-    """An add that waits for a secret or a login, or a connected source that may be given one."""
-
-    broker: Broker
-    record: SourceRecord
-    connected: bool = False
-
-    kind = "secret"
-
-    @property
-    def key(self) -> str:
-        return digest([self.stamp, self.missing])[:16]
-
-    @property
-    def stamp(self) -> str:
-        """An agent can put another add under the same alias at any moment."""
-        record = self.record
-        source = [record.alias, record.identity, record.version]
-        return digest([*source, record.access, record.project, record.destination, record.setup.flags])
-
-    @property
-    def action(self) -> Action:
-        return self.broker.guard.consent_action(self.record)
-
-    @property
-    def missing(self) -> list[Missing]:
-        return self.broker.guard.missing(self.record)
-
-    @property
-    def replaces(self) -> bool:
-        """Whether another source is connected under this alias, which the owner may take it for."""
-        stored = self.broker.catalog.sources.get(self.record.alias)
-        return bool(stored and stored.record.identity != self.record.identity)
-
-
 class HeldCard(msgspec.Struct, frozen=True):
     """A source with tools that are held until the owner reviews them."""
 
@@ -119,6 +84,6 @@ def waiting_cards(broker: Broker, context: Context) -> list[Card]:
     asked = {request.action.identity for request in pending if request.action.held}
     return [
         *(RequestCard(broker, request) for request in pending),
-        *(SecretCard(broker, record) for record in guard.waiting.all() if guard.missing(record)),
+        *secret_cards(broker),
         *(HeldCard(stored) for stored in sources if stored.held and stored.record.identity not in asked),
     ]
