@@ -1,7 +1,6 @@
 """The console's search page and add form. The owner's add takes the same path as an agent's, guard included."""
 
 import asyncio
-import shlex
 from collections.abc import Awaitable
 
 from msgspec.structs import replace
@@ -14,12 +13,12 @@ from sutler.connectors.identifiers import REGISTRY_NAME
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
+from sutler.console.source_fields import access_fields, read_access, read_settings
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError
 
 LOOK_SECONDS = 30
 RESULTS = 15
-SETTING = "setting:"  # starts the name of a field that holds one setting
 
 
 async def search(request: PageRequest) -> Response:
@@ -38,7 +37,7 @@ async def form(request: PageRequest) -> Response:
 async def add(request: PageRequest) -> Response:
     broker, context = request.broker, request.context
     identifier, alias = request.field("identifier"), request.field("alias")
-    settings, access = _settings(request), _access(request)
+    settings, access = read_settings(request.form), read_access(request.form)
     if not identifier:
         raise SutlerError(Code.BAD_ARGUMENTS, "There is nothing to add.", "Give a name, a package, a command or a URL.")
 
@@ -49,20 +48,6 @@ async def add(request: PageRequest) -> Response:
     return request.done(go=url("work", request.jobs.start("add", identifier, work, request.form).id))
 
 
-def access_fields(access: Json | None) -> dict[str, str]:
-    """An `access`, as the form holds it."""
-    if not access:
-        return {}
-    network = access.get("network") or ()
-    hosts = ["*"] if network is True else network
-    return {
-        "access": "chosen",
-        "internet": "yes" * ("*" in hosts),
-        "hosts": "\n".join(host for host in hosts if host != "*"),
-        **{key: "\n".join(access.get(key, ())) for key in ("read", "write")},
-    }
-
-
 async def _look_up(lookup: Awaitable[Json]) -> Json:
     """A failure is an answer too, which the page shows."""
     try:
@@ -71,31 +56,3 @@ async def _look_up(lookup: Awaitable[Json]) -> Json:
         return SutlerError(Code.TIMEOUT, "The registry did not answer in time.", "Try again shortly.").answer()
     except SutlerError as error:
         return error.answer()
-
-
-def _settings(request: PageRequest) -> Json:
-    settings: Json = {
-        name.removeprefix(SETTING): request.field(name) for name in request.form if name.startswith(SETTING)
-    }
-    for line in _lines(request, "settings"):
-        name, equals, value = line.partition("=")
-        if not equals:
-            raise SutlerError(Code.BAD_ARGUMENTS, f"{line[:80]!r} is not NAME=VALUE.", "Give one setting on each line.")
-        settings[name.strip()] = value.strip()
-    try:
-        args = shlex.split(request.field("args"))
-    except ValueError as error:
-        message = f"The arguments cannot be read: {error}."
-        raise SutlerError(Code.BAD_ARGUMENTS, message, "Check their quotes.") from error
-    return settings | ({"args": args} if args else {})
-
-
-def _access(request: PageRequest) -> Json | None:
-    if request.field("access") != "chosen":
-        return None
-    hosts = request.field("hosts").replace(",", " ").split() + ["*"] * bool(request.field("internet"))
-    return {"read": _lines(request, "read"), "write": _lines(request, "write"), "network": hosts}
-
-
-def _lines(request: PageRequest, name: str) -> list[str]:
-    return [line.strip() for line in request.field(name).splitlines() if line.strip()]

@@ -4,12 +4,12 @@ import contextlib
 
 from starlette.responses import Response
 
-from sutler.console.adding import access_fields
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.inbox import Card, RequestCard
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
 from sutler.console.secret_card import SecretCard
+from sutler.console.source_fields import access_fields
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError
 
