@@ -33,6 +33,7 @@ from sutler.cli.commands import (
     upkeep,
     write,
 )
+from sutler.cli.help import Commands, Subcommands
 from sutler.cli.output import AsJson
 from sutler.cli.running import wait_for
 
@@ -85,13 +86,16 @@ GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
 }
 HELP = """One MCP server through which an agent finds, connects or writes the tools it lacks.
 
-Start with `sutler install`. Exit codes: 0 done, 1 failed, 2 bad usage, 3 needs the owner."""
+Start with `sutler install`. `sutler COMMAND --help` explains one command.
+Exit codes: 0 done, 1 failed, 2 bad usage, 3 needs the owner."""
 
 
 def build(command: str | None = None) -> typer.Typer:
     """With only `command`, if there is one of that name: typer takes long to prepare every command's options."""
-    cli = typer.Typer(help=HELP, rich_markup_mode=None, pretty_exceptions_enable=False)
+    cli = typer.Typer(cls=Commands, help=HELP, rich_markup_mode=None, pretty_exceptions_enable=False)
     cli.callback()(_options)
+    if command in ("--help", "--version"):
+        return cli
     known = command in (*GROUPS, *map(_name, COMMANDS))
     for function in COMMANDS:
         if not known or _name(function) == command:
@@ -109,7 +113,7 @@ def _group(name: str, help: str, functions: tuple[Command, ...]) -> typer.Typer:
         if invocation.invoked_subcommand is None:
             wait_for(functions[0](as_json))
 
-    group = typer.Typer(help=help, rich_markup_mode=None, no_args_is_help=name == "secret")
+    group = typer.Typer(cls=Subcommands, help=help, rich_markup_mode=None, no_args_is_help=name == "secret")
     if _name(functions[0]) == "list":
         group.callback(invoke_without_command=True)(list_by_default)
     for function in functions:
