@@ -83,6 +83,14 @@ def test_opencodes_entries_are_imported_from_both_of_its_layouts(sutler):
     assert json.loads(file.read_bytes()) == json.loads(before)
 
 
+def test_opencodes_servers_are_read_from_both_of_its_places(sutler):
+    flat, nested = ({"type": "local", "command": [program]} for program in ("flat", "nested"))
+    both = {"mcp": {"db": flat, "twice": flat, "timeout": {"startup": 9}, "servers": {"twice": nested, "web": nested}}}
+    servers, problems = read_servers(save(sutler.home / MAIN, json.dumps(both)))
+    assert {server.name: server.target for server in servers} == {"db": "flat", "twice": "nested", "web": "nested"}
+    assert problems == []
+
+
 def test_an_entry_of_opencodes_keeps_its_meaning(sutler, monkeypatch):
     monkeypatch.setenv("ACME", "set")
     entry = {"type": "local", "command": ["sh", "-c", "run ${ACME} ${UNSET} {env:ACME}"], "timeout": 3000}

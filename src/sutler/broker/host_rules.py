@@ -58,7 +58,7 @@ def _servers_of(runtime: Runtime, host: Host) -> Iterator[tuple[HostServer, Any]
     """Those in the host's file, and those that `import` took out of it. One that cannot be read has only its name."""
     entries: list[tuple[str, Any]] = []
     with contextlib.suppress(SutlerError):
-        entries += read_entries(host.file)[1].items()
+        entries += read_entries(host.file).items()
     with contextlib.suppress(SutlerError):
         ledger = Ledger(runtime.home, lambda: runtime.secrets)
         history = ledger.files.get(str(host.file))

@@ -37,7 +37,7 @@ def handover(candidates: Sequence[Candidate], home: Home) -> list[Change]:
 
 def _registered_in(file: Path, host: Host, home: Home) -> Iterator[Edit]:
     """An older version of the host reads only this file, and would be left with neither its servers nor Sutler."""
-    if registration.NAME not in read_entries(file)[1]:
+    if registration.NAME not in read_entries(file):
         yield Edit("server", (host.section, registration.NAME), entry_for(host, home))
 
 

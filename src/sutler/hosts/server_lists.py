@@ -57,7 +57,7 @@ class HostServer(msgspec.Struct, frozen=True):
 def read_servers(path: Path) -> tuple[list[HostServer], list[str]]:
     """The servers that are switched on, and what is wrong with the others. Raises SutlerError for a broken file."""
     servers, problems = [], []
-    for name, entry in read_entries(path)[1].items():
+    for name, entry in read_entries(path).items():
         try:
             if server := server_from(name, entry, path):
                 servers.append(server)
@@ -66,9 +66,25 @@ def read_servers(path: Path) -> tuple[list[HostServer], list[str]]:
     return servers, problems
 
 
-def read_entries(path: Path) -> tuple[tuple[str, ...], Json]:
-    """The keys under which the file lists its servers, as it spells them, and the entries as they are written."""
+def read_entries(path: Path) -> Json:
+    """Every server's entry by its name, as it is written. Of two with one name, the first section's counts."""
+    sections = read_sections(path)
+    return {name: entry for _, entries in reversed(sections) for name, entry in entries.items()}
+
+
+def read_sections(path: Path) -> list[tuple[tuple[str, ...], Json]]:
+    """The keys under which the file lists servers, as it spells them, each with its entries.
+
+    There are two sections where opencode's file has servers directly under `mcp`, beside `mcp.servers`.
+    """
     document = parse(read_text(path), path)
+    keys, entries = _main_section(document, path)
+    around = document[keys[0]] if len(keys) == 2 else {}
+    beside = {name: entry for name, entry in around.items() if name != keys[1] and is_entry(entry)}
+    return [(keys, entries), (keys[:1], beside)] if beside else [(keys, entries)]
+
+
+def _main_section(document: Json, path: Path) -> tuple[tuple[str, ...], Json]:
     for section in SECTIONS:
         keys: tuple[str, ...] = ()
         found: Any = document
@@ -84,14 +100,6 @@ def read_entries(path: Path) -> tuple[tuple[str, ...], Json]:
     if not document or any(map(is_entry, document.values())):
         return (), document
     raise SutlerError(Code.NO_SERVERS, f"{path} has no `mcpServers` section.", "Name a file that lists MCP servers.")
-
-
-def read_sections(path: Path) -> list[tuple[tuple[str, ...], Json]]:
-    """As `read_entries`, and then those that opencode's file has directly under `mcp`, beside `mcp.servers`."""
-    keys, entries = read_entries(path)
-    around = parse(read_text(path), path)[keys[0]] if len(keys) == 2 else {}
-    beside = {name: entry for name, entry in around.items() if name != keys[1] and is_entry(entry)}
-    return [(keys, entries), (keys[:1], beside)] if beside else [(keys, entries)]
 
 
 def parse(text: str, path: Path) -> Json:

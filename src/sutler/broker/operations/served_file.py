@@ -79,7 +79,7 @@ class ServedFile:
     def _read_rules(self) -> tuple[HostRules, dict[str, tuple[ToolRule, ...]]]:
         host_rules, listed = HostRules(self._file), set()
         with contextlib.suppress(SutlerError):  # `host_rules` reports a broken file
-            listed = set(read_entries(self._path)[1])
+            listed = set(read_entries(self._path))
         gone = (ToolRule("off", file=str(self._file)),)  # its entry's own rules have gone with it
         return host_rules, {
             server.name: host_rules.for_server(server) + gone * (server.name not in listed) for server in self._servers
@@ -132,7 +132,7 @@ class ServedFile:
 
 
 def _ignored_fields(path: Path, servers: list[HostServer]) -> list[str]:
-    entries = read_entries(path)[1]
+    entries = read_entries(path)
     fields = ((server.name, field) for server in servers for field in unhonoured_fields(entries.get(server.name, {})))
     return [
         f"{path}: server {name!r} runs without its {field!r}, which Sutler cannot honour." for name, field in fields
