@@ -54,6 +54,23 @@ async def test_an_ordinary_cookie_does_not_damage_results(agent, service, cookie
     assert (await agent.call())["body"] == ["/x?page=2", "expanded"]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "s%3A{}.c2lnbmF0dXJl",
+        "{}.node1",
+        "ZGF0YQ%3D%3D--{}",
+        "%7B%22role%22%3A%22regional_administrator%22%2C%22t%22%3A%22{}%22%7D",
+    ],
+    ids=["signed", "with a route", "a signature", "in JSON"],
+)
+async def test_the_id_inside_a_sessions_cookie_is_not_shown(agent, service, form):
+    id = "Zk3-9xQvT0aLm_Pe7Rw2YhUc"
+    service.replies["/x"] = 200, {"Set-Cookie": f"sid={form.format(id)}"}, [id, "regional_administrator", "node1"]
+    await agent.add(document(PATHS, service.url))
+    assert (await agent.call())["body"] == ["[redacted]", "regional_administrator", "node1"]
+
+
 async def test_a_csrf_cookie_is_repeated_in_its_header(agent, service):
     service.replies["/x"] = sets("XSRF-TOKEN=a%3Db")
     await agent.add(document(PATHS, service.url))

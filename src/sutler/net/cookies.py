@@ -13,6 +13,7 @@ CSRF_HEADERS = {"XSRF-TOKEN": "x-xsrf-token", "csrftoken": "x-csrftoken"}  # as 
 HTTP_ONLY = ("HttpOnly", "httponly", "HTTPOnly")
 SESSION_NAME = re.compile(r"sess|sid\b|token|auth(?!or)|jwt|key\b|srf", re.IGNORECASE)
 SHORTEST_SESSION, SHORTEST_OTHER = 8, 16  # a shorter value, such as a language, is also ordinary text
+RANDOM_PART = re.compile(r"[\w+/]+(?:-[\w+/]+)*")  # an id or a signature, as in `s:ID.SIGNATURE` and `DATA--SIGNATURE`
 
 
 def no_cookies() -> CookieJar:
@@ -74,7 +75,14 @@ class Jar:
                 texts.add(_pair(cookie))
             if len(value) >= (SHORTEST_SESSION if is_session else SHORTEST_OTHER):
                 texts |= {value, unquote(value)}
+            if is_session:
+                texts.update(filter(_looks_random, RANDOM_PART.findall(unquote(value))))
         return texts
+
+
+def _looks_random(part: str) -> bool:
+    """Long, and not a name such as `regional_administrator` or `RegionalAdministrator`."""
+    return len(part) >= SHORTEST_OTHER and not re.fullmatch(r"(?:[A-Z]?[a-z]{2,}+[_/-]?)++|[A-Z_]+", part)
 
 
 def _pair(cookie: Cookie) -> str:
