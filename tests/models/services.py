@@ -25,6 +25,7 @@ class Services(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen, self.pieces, self.calls, self.models = [], ["Hello ", "there, ", "世界"], [], MODELS
         self.answer = None
+        self.greeting = "<html>A front page</html>"  # requests for it are not recorded
         self.events_sent = None  # the stream ends after this many
         self.gate = None  # an Event that the last events wait for
         self.hung_up = threading.Event()
@@ -116,7 +117,9 @@ def vector(text):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.serve(None, self.listing)
+        if self.path == "/":
+            return self.reply(200, {"Content-Type": "text/plain"}, self.server.greeting)
+        return self.serve(None, self.listing)
 
     def do_POST(self):
         self.serve(json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.generation)
@@ -138,6 +141,8 @@ class Handler(BaseHTTPRequestHandler):
             at = int(query.get("pageToken", [0])[0])
             more = {"nextPageToken": str(at + 2)} if names[at + 2 :] else {}
             return {"models": [{"name": f"models/{name}"} for name in names[at : at + 2]], **more}
+        if path.startswith("/v1beta/models/"):
+            return {"inputTokenLimit": 2048}
         if path == "/v1/models" and "anthropic-version" in self.headers:
             at = names.index(query["after_id"][0]) + 1 if "after_id" in query else 0
             page = names[at : at + 2]
@@ -149,6 +154,8 @@ class Handler(BaseHTTPRequestHandler):
             return {"data": [{"index": n, "embedding": vector(text)} for n, text in enumerate(body["input"])][::-1]}
         if path == "/api/embed":
             return {"embeddings": [vector(text) for text in body["input"]]}
+        if path.endswith(":countTokens"):
+            return {"totalTokens": len(body["contents"][0]["parts"][0]["text"].split())}
         if path.endswith(":batchEmbedContents"):
             return {"embeddings": [{"values": vector(one["content"]["parts"][0]["text"])} for one in body["requests"]]}
         api = {"/v1/chat/completions": openai, "/v1/messages": anthropic, "/api/chat": ollama}.get(path)

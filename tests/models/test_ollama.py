@@ -66,7 +66,9 @@ async def test_it_lists_embeds_and_names_what_it_lacks(llm):
     assert (await failing(llm.say(tools=[WEATHER])))["code"] == "unsupported"
 
 
-async def test_a_text_beyond_the_context_is_refused_and_not_cut(llm):
+@pytest.mark.parametrize(("kind", "path"), [("ollama", ""), ("openai", "/v1")])
+async def test_a_text_beyond_the_context_is_refused_and_not_cut(make_llm, ollama, kind, path):
+    llm = make_llm({"p": {"kind": kind, "base_url": ollama + path, "model": "smol", "embedding_model": "smol"}})
     long = "word " * 400
     for call in (llm.say(long), llm.say(long, stream=False), llm.call("embed", input=long)):
         assert (await failing(call))["code"] == "context_too_long"

@@ -5,9 +5,7 @@ import sys
 import pytest
 
 from sutler.core.providers import ChatReply, Provider, ProviderInfo
-from sutler.models.providers import Models, _built_in
-from sutler.models.service import ProviderConfig
-from sutler.models.vendors import Ollama
+from sutler.models.providers import Models
 from tests.builtins.site import Site, reply
 from tests.models.calling import failing
 from tests.models.services import KINDS, MODELS
@@ -200,7 +198,18 @@ async def test_what_spends_money_is_not_marked_read_only(services, make_llm):
     assert writes == [True, True, False]
 
 
-@pytest.mark.parametrize(("port", "is_ollama"), [(11434, True), (8080, False)])
-async def test_ollama_is_known_by_its_port_when_it_is_set_up_as_openai(make_runtime, port, is_ollama):
-    config = ProviderConfig(kind="openai", base_url=f"http://localhost:{port}/v1")
-    assert isinstance(_built_in("local", config, make_runtime()), Ollama) == is_ollama
+async def test_ollama_is_known_by_its_greeting_when_it_is_set_up_as_openai(services, make_llm):
+    services.greeting = "Ollama is running"
+    llm = make_llm({"p": services.table("openai", embedding_model="alpha")})
+    assert (await llm.say())["text"] and (await llm.call("embed", input="x"))["embeddings"]
+    assert [(seen.path, seen.body["truncate"]) for seen in services.seen] == [
+        ("/api/chat", False),
+        ("/api/embed", False),
+    ]
+
+
+async def test_a_text_beyond_geminis_limit_is_refused_and_not_cut(services, make_llm):
+    llm = make_llm({"p": services.table("gemini", embedding_model="alpha")})
+    assert (await failing(llm.call("embed", input=["short", "word " * 2049])))["code"] == "context_too_long"
+    assert not any("Embed" in seen.path for seen in services.seen)
+    assert (await llm.call("embed", input="word " * 2048))["embeddings"] == [[10240, 0.5]]

@@ -15,7 +15,7 @@ REMEDIES = {
     "which for an OpenAI-compatible service usually ends in /v1.",
     Code.RATE_LIMITED: "Wait, then try again.",
     Code.QUOTA_EXCEEDED: "The owner must check the account's credit and limits.",
-    Code.CONTEXT_TOO_LONG: "Send fewer or shorter messages, or lower `max_tokens`.",
+    Code.CONTEXT_TOO_LONG: "Send less text at a time, or in a chat lower `max_tokens`.",
     Code.UNSUPPORTED: "Leave that option out, or name another model.",
     Code.BAD_REQUEST: "Correct the request and try again.",
     Code.CONTENT_FILTERED: "The service will not answer this request.",

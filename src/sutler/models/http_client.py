@@ -51,6 +51,17 @@ class ModelHttpClient:
             raise refusal(self._info, response.status_code, value, wait=retry_after(response))
         return value
 
+    async def greeting(self, url: str) -> bytes | None:
+        """The short text at a service's front page, or else nothing. None if it is down or refuses the key."""
+        try:
+            async with self.client.stream("GET", url, timeout=CONNECT_SECONDS) as response:
+                is_answer = not response.is_server_error and response.status_code != 401
+                return await read_limited(response, 100) if is_answer else None
+        except (httpx2.HTTPError, httpx2.InvalidURL):
+            return None
+        except SutlerError as error:
+            return b"" if error.code in (Code.REDIRECTED, Code.BAD_REPLY, Code.TOO_LARGE) else None
+
     async def _sign(self, request: httpx2.Request) -> None:
         if origin_of(str(request.url)) != origin_of(self._info.address):
             raise failure(Code.REDIRECTED, self._info, "pointed to another address")

@@ -113,6 +113,4 @@ def _built_in(id: str, config: ProviderConfig, runtime: Runtime) -> Provider:
     kind = (config.kind or id.lower()).replace("_", "-").removesuffix("-compatible")
     if kind not in KINDS:
         raise misconfigured(id, f"`kind` must be one of {', '.join(KINDS)}.")
-    if kind == "openai" and config.base_url.endswith((":11434/v1", ":11434")):  # Ollama's /v1 cuts a long text
-        kind = "ollama"
     return KINDS[kind](id, config, runtime)

@@ -1,12 +1,14 @@
 """The four built-in kinds of provider: for each, its address, its key's header, and its lists and embeddings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError
+from sutler.core.providers import ChatReply, ChatRequest
+from sutler.models.failures import failure
 from sutler.models.service import MAX_PAGES, NO_KEY, EmbeddingService, Service
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}  # the one that compatible servers speak too
+ALWAYS_FITS = 2000  # bytes: a token has at least one, and Gemini's embedding models take 2,048 tokens or more
 
 
 class OpenAiCompatible(EmbeddingService):
@@ -24,6 +27,30 @@ class OpenAiCompatible(EmbeddingService):
     default_url = "https://api.openai.com/v1"
     api_paths = ("/chat/completions",)
     library = "openai"
+    _is_identified = False
+    _ollama: "Ollama | None" = None
+
+    async def stream(self, request: ChatRequest, on_text: Callable[[str], None] | None) -> ChatReply:
+        ollama = await self._as_ollama()
+        return await (ollama.stream if ollama else super().stream)(request, on_text)
+
+    async def embed(self, model: str, texts: Sequence[str]) -> list[list[float]]:
+        ollama = await self._as_ollama()
+        return await (ollama.embed if ollama else super().embed)(model, texts)
+
+    async def close(self) -> None:
+        await super().close()
+        if self._ollama:
+            await self._ollama.close()
+
+    async def _as_ollama(self) -> "Ollama | None":
+        """The same service by Ollama's own API, if that is what answers there. Its `/v1` cuts a long text silently."""
+        if not self._is_identified and self.info.address != self.default_url:
+            greeting = await self.http.greeting(self.info.address.removesuffix("/v1") + "/")
+            if greeting == b"Ollama is running" and not self._ollama:
+                self._ollama = Ollama(self.info.id, self._config, self._runtime)
+            self._is_identified = greeting is not None
+        return self._ollama
 
     def model_for(self, name: str, client: "httpx2.AsyncClient") -> "Model":
         from pydantic_ai.models.openai import OpenAIChatModel
@@ -168,9 +195,20 @@ class Gemini(EmbeddingService):
 
     async def embed_some(self, model: str, texts: Sequence[str]) -> Any:
         name = f"models/{_gemini_name(model)}"
+        await self._check_lengths(name, [text for text in texts if len(text.encode(errors="replace")) > ALWAYS_FITS])
         requests = [{"model": name, "content": {"parts": [{"text": text}]}} for text in texts]
         reply = await self.http.ask(f"/v1beta/{name}:batchEmbedContents", {"requests": requests})
         return [item["values"] for item in reply["embeddings"]]
+
+    async def _check_lengths(self, name: str, texts: list[str]) -> None:
+        """This API cannot be told to refuse a long text, and does not say when it has embedded only the start."""
+        limit = (await self.http.ask(f"/v1beta/{name}"))["inputTokenLimit"] if texts else 0
+        for text in texts:
+            counted = await self.http.ask(f"/v1beta/{name}:countTokens", {"contents": [{"parts": [{"text": text}]}]})
+            if (tokens := counted["totalTokens"]) > limit:
+                raise failure(
+                    Code.CONTEXT_TOO_LONG, self.info, f"embeds at most {limit} tokens, and a text has {tokens}"
+                )
 
 
 KINDS: dict[str, type[Service]] = {
