@@ -100,6 +100,7 @@ class Scratch:
             "SUTLER_REGISTRY_URL": "",
             "SUTLER_EMBEDDING_MODEL": "off",
             "SUTLER_SECRET_STORE": "file",
+            "SUTLER_NOTIFY": "false",
         }
         self.cleanup = contextlib.ExitStack()
 

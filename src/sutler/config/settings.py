@@ -34,6 +34,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """What needs the owner. See [approvals](../approvals.md)."""
     approve_in_host: bool | None = None
     """Whether the host's own dialog may ask the owner. Unset, it may, except under `autonomy = "ask"`."""
+    notify: bool = True
+    """Whether a [desktop notification](../approvals.md#notifications) tells of what waits for the owner."""
     rules: list[Json] = []
     """Standing permissions for [unattended set-ups](../approvals.md#unattended-set-ups)."""
     sandbox: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = "auto"

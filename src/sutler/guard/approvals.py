@@ -11,10 +11,12 @@ from sutler.core.data import Json
 from sutler.core.errors import Code, NeedsApproval, SutlerError
 from sutler.core.source import builtin_record
 from sutler.guard import denials
+from sutler.guard.notifications import tell_owner
 from sutler.guard.pins import Pins
 from sutler.guard.prompts import choices, headline, question
 from sutler.guard.requests import DENIED_BEFORE, LIFE_SECONDS, Action, ApprovalRequest, Requests, key_of
 from sutler.guard.rules import Rule, Rules
+from sutler.guard.sessions import is_session
 from sutler.runtime import Runtime
 
 CLOSED: dict[str, str] = {  # the states in which a request takes no answer, each also an error code
@@ -63,7 +65,8 @@ class Approvals:
         if context.unattended:
             next = "The owner can allow it in advance with `sutler rule add`, or in config.toml."
             raise SutlerError(Code.NEEDS_OWNER, f"{_summary(action)} Nobody can be asked here.", next)
-        key = key_of(action, context)
+        key, began = key_of(action, context), self._runtime.clock()
+        self._rules.sessions.hold(context.host)
         if (request := await self._runtime.store.write(self._take, key, action, context)) is None:
             return
         summary = _summary(action)
@@ -78,6 +81,8 @@ class Approvals:
             summary += f" {UNANSWERED}" if consent is None else ""
         if request.state == "denied":
             raise denials.refusal(request)
+        if request.created >= began:
+            tell_owner(self._runtime, context, action.alias, "your approval")
         raise NeedsApproval(request.reference, summary)
 
     def answer(
@@ -110,6 +115,16 @@ class Approvals:
             self._close_denials(request)
         self.requests.audit("deny" if consent == "deny" else "approve", request, status=consent)
         return request
+
+    def revoke(self, rule_id: str) -> Rule:
+        """An unused approval ends with its rule. It would allow one more call, and give a restarted host the rule."""
+        with self._runtime.store.transaction():
+            rule = self._rules.get(rule_id)
+            self._rules.revoke(rule.id)
+            with contextlib.suppress(SutlerError):  # old requests are deleted
+                if rule.reference and (request := self.requests.get(rule.reference)).state == "approved":
+                    self.requests.save(replace(request, state="expired"))
+        return rule
 
     def lift_denials(self, add: Action, project: str) -> None:
         """The owner has consented to this add without a request, by giving it a secret."""
@@ -145,7 +160,8 @@ class Approvals:
             if not self.requests.spend(request.reference):
                 return request
             self._fulfil(request)
-            if request.rule and request.consent == "host" and request.rule.host != context.host:  # it was restarted
+            is_restarted = is_session(context.host) and request.rule and request.rule.host != context.host
+            if request.rule and request.consent == "host" and is_restarted:
                 self._rules.add(replace(request.rule, host=context.host))
         self.requests.audit("spend", request, door=context.door)
         return None
@@ -180,7 +196,7 @@ def rule_for(
 ) -> Rule | None:
     """The rule for calls that this answer would make."""
     action = request.action
-    if consent in ("once", "deny") or action.rule is None:
+    if consent in ("once", "deny") or action.rule is None or (consent == "host" and not is_session(request.host)):
         return None
     if consent in ("run", "source"):
         if consent not in choices(request):

@@ -11,6 +11,7 @@ from sutler.core.text import visible
 from sutler.guard.policy import FINDING, GAP, INSTALL, PERMIT, SECRET
 from sutler.guard.requests import Action, ApprovalRequest, shortened
 from sutler.guard.rules import RUN, Rule
+from sutler.guard.sessions import is_session
 from sutler.guard.tokens import name_in
 
 MAX_SHOWN_TEXT = 2000  # of one argument, unless all is asked for
@@ -106,6 +107,13 @@ def _part(part: Action) -> list[str]:
 
 def choices(request: ApprovalRequest) -> dict[Consent, str]:
     """What each answer that makes sense for this request would allow."""
+    offer = _answers(request)
+    if not is_session(request.host):
+        offer.pop("host", None)
+    return offer
+
+
+def _answers(request: ApprovalRequest) -> dict[Consent, str]:
     action = request.action
     if action.kind == "definition":
         return {"once": "Trust what is shown. A further change is held back again."}

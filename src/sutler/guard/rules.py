@@ -13,10 +13,12 @@ from sutler.core.context import Context
 from sutler.core.errors import Code, SutlerError, not_found
 from sutler.core.source import SourceRecord
 from sutler.guard.policy import INSTALL, SECRET, Need, covers
+from sutler.guard.sessions import OpenSessions
 from sutler.guard.worktrees import in_main, moved
 from sutler.runtime import Runtime
 
 HOST_RULE_SECONDS = 24 * 3600  # a host that is killed never says that it has gone
+CLOCK_SLACK_SECONDS = 60  # a small correction of the clock ends no request or rule
 RUN = "run:"  # how the `host` of a rule for one run starts
 WILDCARDS = ("*", "gap:*", "finding:*", "code:*", "online:*", "index:*")
 
@@ -104,14 +106,27 @@ class Rules:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
+        self.sessions = OpenSessions(runtime.home.locks)
 
     def of(self, identity: str) -> list[Rule]:
-        query = "SELECT rule FROM rules WHERE identity = ? AND NOT revoked AND (until IS NULL OR until > ?)"
-        return [_decode(rule) for (rule,) in self._store.rows(query, identity, self._runtime.clock())]
+        return self._in_force(self._store.rows("SELECT rule FROM rules WHERE identity = ? AND NOT revoked", identity))
 
     def all(self) -> list[Rule]:
-        query = "SELECT rule FROM rules WHERE NOT revoked AND (until IS NULL OR until > ?) ORDER BY rowid"
-        return [_decode(rule) for (rule,) in self._store.rows(query, self._runtime.clock())]
+        return self._in_force(self._store.rows("SELECT rule FROM rules WHERE NOT revoked ORDER BY rowid"))
+
+    def _in_force(self, rows: Iterable[Sequence[bytes]]) -> list[Rule]:
+        """One that is seen to have ended is deleted, so that setting the clock back cannot revive it.
+
+        One with an end that was made in what is now the future has ended too, since its age is not known.
+        """
+        rules = []
+        for (stored,) in rows:
+            rule = _decode(stored)
+            if rule.until is None or rule.made - CLOCK_SLACK_SECONDS <= self._runtime.clock() < rule.until:
+                rules.append(rule)
+            else:
+                self._store.write_soon(self._store.rows, "DELETE FROM rules WHERE id = ?", rule.id)
+        return rules
 
     def add(self, rule: Rule) -> Rule:
         """Saying the same again makes no second rule. A grant replaces those within it, so one revocation ends all."""
@@ -225,7 +240,14 @@ class Rules:
                 if rule.access.folders or rule.access.endpoints or {*rule.marks} - {*marks, INSTALL}:
                     self.add(replace(rule, marks=tuple(mark for mark in rule.marks if mark not in marks)))
 
+    def end_closed_sessions(self) -> None:
+        """A host that was killed, or that left before the owner answered, has not ended its own rules."""
+        for host in {rule.host for rule in self.all() if rule.host and not rule.host.startswith(RUN)}:
+            if not self.sessions.is_open(host):
+                self.end_host(host)
+
     def end_host(self, host: str) -> None:
+        self.sessions.end(host)
         for (rule,) in self._store.rows("SELECT rule FROM rules WHERE host = ? AND host != ''", host):
             self._drop(_decode(rule), "ended")
 

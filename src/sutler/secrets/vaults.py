@@ -98,10 +98,10 @@ class KeyringVault:
 
 def _find_session_bus() -> None:
     """Most hosts start Sutler with few variables, and it still needs the secrets that were stored from a terminal."""
-    if sys.platform == "linux" and not KeyringVault.is_likely():
-        bus = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}", "bus")
-        if bus.is_socket():
-            os.environ["DBUS_SESSION_BUS_ADDRESS"] = f"unix:path={bus}"
+    from sutler.process.desktop import session_bus
+
+    if sys.platform == "linux" and not KeyringVault.is_likely() and (bus := session_bus()):
+        os.environ["DBUS_SESSION_BUS_ADDRESS"] = bus
 
 
 def follow(reference: str) -> str:

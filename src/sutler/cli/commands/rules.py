@@ -23,6 +23,7 @@ async def list_rules(as_json: AsJson = False) -> None:
     """List the grants and rules in force."""
     async with opened(as_json) as run:
         guard, now = run.broker.guard, run.runtime.clock()
+        guard.rules.end_closed_sessions()
         configured = [rule for rule in guard.configured.all() if rule.until is None or rule.until > now]
         rules = [_summary(rule) for rule in (*guard.rules.all(), *configured)]
         tool_rules = [
