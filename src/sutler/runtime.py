@@ -14,6 +14,7 @@ from sutler.storage.store import Store
 
 if TYPE_CHECKING:
     from sutler.sandbox.launcher import Processes
+    from sutler.storage.details import Details
     from sutler.storage.trash import Trash
 
 
@@ -42,9 +43,17 @@ class Runtime:
 
         return Trash(self.store, self.home.root / "trash", self.clock)
 
+    @cached_property
+    def details(self) -> "Details":
+        from sutler.storage.details import Details
+
+        return Details(self.home.details, self.clock)
+
     async def close(self) -> None:
         if "processes" in vars(self):
             await self.processes.close()
+        if "details" in vars(self):
+            await self.details.close()
         await self.store.flush()
         self.audit.close()
         self.store.close()

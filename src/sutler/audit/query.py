@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
@@ -68,6 +68,21 @@ def newest_first(audit: Audit, wanted: Filter) -> Iterator[Json]:
             first = _parse(block.partition(b"\n")[0]) if too_old else None
             if first and str(first.get("time", too_old)) < too_old:
                 return
+
+
+def newest_of_sources(audit: Audit, aliases: set[str], events: Iterable[str], max_bytes: int) -> Iterator[Json]:
+    """Records of these events and sources, from the audit's end. The caller may take aliases out as it goes."""
+    line = re.compile(rb'"event":"(?:%b)",[^\n]*?"alias":"([^"]*)"' % "|".join(events).encode())
+    blocks = (block for path in reversed(audit.files()) for block in _blocks_backwards(path))
+    for block in islice(blocks, max_bytes // BLOCK):
+        if not any(f'"alias":"{alias}"'.encode() in block for alias in aliases):
+            continue
+        for text in reversed(block.split(b"\n")):
+            if (found := line.search(text)) and found[1].decode(errors="replace") in aliases:
+                if (record := _parse(text)) and record.get("alias") in aliases:
+                    yield record
+                if not aliases:
+                    return
 
 
 class Follower:

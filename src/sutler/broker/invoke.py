@@ -78,6 +78,7 @@ class Invoker:
     async def call(self, name: str | Target, arguments: Json, context: Context, select: str | None = None) -> Json:
         """An MCP tool result. Raises SutlerError. A probe passes the Target of a source that is not stored yet."""
         began, target, outcome = time.perf_counter(), None, {"status": "error", "code": Code.INTERNAL}
+        intent = None
         try:
             choose = bounding.selector(select) if select else None
             target = self._resolver.find(name, context) if isinstance(name, str) else name
@@ -92,16 +93,16 @@ class Invoker:
             sent = time.monotonic()
             send = self._execute_and_sweep if target.record.access.write else self._execute
             result = await self._serial.run(target, partial(self._deliveries.run, target, arguments, context, send))
-            outcome = {"status": "error", "code": Code.TOOL_ERROR} if result.get("isError") else {"status": "ok"}
+            failed = bool(result.get("isError"))
+            answer = self._finish(target, result, FinishedCall(sent, arguments, failed), context, choose)
+            notice = self._notices(context)
+            outcome = self._note(result, target, notice) if failed or "files" in notice else {"status": "ok"}
             if intent.destination:
                 outcome["destination"] = intent.destination
-            result = self._finish(
-                target, result, FinishedCall(sent, arguments, bool(result.get("isError"))), context, choose
-            )
-            return bounding.with_notice(result, notice) if (notice := self._notices(context)) else result
+            return bounding.with_notice(answer, notice) if notice else answer
         except SutlerError as error:
-            error.details |= self._notices(context)
-            outcome = {"status": error.status, "code": error.code}
+            error.details |= (notice := self._notices(context))
+            outcome = self._note(error, target if intent else None, notice)
             redact = self._runtime.secrets.redact
             error.message, error.next, error.details = redact([error.message, error.next, error.details])
             raise
@@ -313,6 +314,19 @@ class Invoker:
         )
         self._runtime.store.write_soon(self._evidence.warn, target.record, warning)
         return warning
+
+    def _note(self, ending: Json | SutlerError, target: Target | None, notice: Json) -> Json:
+        """Keep a call's reason and files for the owner. Returns its outcome for the audit."""
+        runtime = self._runtime
+        files = runtime.secrets.redact({key: notice[key] for key in ("files", "more_files") if key in notice})
+        if not isinstance(ending, SutlerError) and not ending.get("isError"):
+            return {"status": "ok", "detail": runtime.details.keep(files)}
+        from sutler.broker.reasons import note_error, note_result
+
+        source = target.record if target and target.instance else None
+        if isinstance(ending, SutlerError):
+            return note_error(runtime, ending, source, **files)
+        return note_result(runtime, ending, source, **files)
 
     def _audit(self, target: Target | str, arguments: Json, context: Context, outcome: Json, began: float) -> None:
         """Arguments and results are the user's data, and are left out."""

@@ -2,6 +2,7 @@
 
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
+from sutler.broker.health import Health
 from sutler.broker.projects import follow
 from sutler.core.access import Access
 from sutler.core.context import Context
@@ -35,18 +36,18 @@ def capability_summary(alias: str, capability: Capability, held: str | None = No
     return {"name": name, "description": summary(capability.description), "arguments": arguments}
 
 
-def source_summary(broker: Broker, stored: CatalogEntry, context: Context, mounted: bool) -> Json:
+def source_summary(broker: Broker, stored: CatalogEntry, context: Context, mounted: bool, health: Health) -> Json:
     record = follow(stored.record, context.project, broker.runtime.home)[0]
     evidence = broker.evidence.of(record) or {}
     verdict = evidence.get("verdict", "unverified")
-    if stored.error and verdict in ("verified", "listed"):  # it has crashed, hung or failed to start since
+    if health.is_broken and verdict in ("verified", "listed"):  # that was before
         verdict = "degraded"
     shown: Json = {
         "alias": record.alias,
         "kind": record.kind,
         "origin": shown_origin(record),
         "version": record.version,
-        "health": "failed" if stored.error else "ok",
+        **health.shown(),
         "running": broker.pool.is_running(record.alias),
         "trust": "held" if stored.held else "owner" if record.imported else verdict,
         "sandbox": record.sandbox,

@@ -32,6 +32,7 @@ class Home:
         self.config = root / "config.toml"
         self.database = root / "state.db"
         self.audit = root / "audit.jsonl"
+        self.details = root / "details.db"
         self.logs = root / "logs"
         self.packages = root / "packages"
         self.tools = root / "tools"

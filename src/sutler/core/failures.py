@@ -80,6 +80,10 @@ _BAD_VALUE = re.compile(
     r"required|missing|invalid|must|should|expected|unknown|unsupported|not (an?|valid|allowed)\b|too \w+|out of range",
     re.IGNORECASE,
 )
+_NO_SUCH_THING = re.compile(
+    r"not found|no such|not exist|already exists|ENOENT|syntax|validation|outside|\b404\b", re.I
+)
+_NO_SERVICE = re.compile(r"connect|ECONN|ENOTFOUND|timed? ?out|unavailable|internal|quota|rate.?limit|module", re.I)
 
 LOGIN_ADVICE = (
     "The source lacks a valid password, key or login. Ask the owner to give it one, with `sutler secret set` or, "
@@ -141,6 +145,13 @@ def advice_for_code(code: object, said: str, schema: object = None) -> str:
     if code == INTERNAL_ERROR:
         return f"The source failed, perhaps after doing part of the work. {OPEN_CAUSE}"
     return OPEN_CAUSE
+
+
+def blames_request(said: str, *, by_code: bool = False) -> bool:
+    """Whether a tool's error is about what it was asked. `by_code` is whether its JSON-RPC code says so."""
+    if advice_for(said) or _SET_UP.search(said):
+        return False
+    return by_code or (bool(_BAD_VALUE.search(said) or _NO_SUCH_THING.search(said)) and not _NO_SERVICE.search(said))
 
 
 def advice_for_status(status: int) -> str:

@@ -1,6 +1,7 @@
 """`capability_list`: the sources, or the capabilities of one of them."""
 
 from sutler.broker.broker import Broker
+from sutler.broker.health import health_of
 from sutler.broker.mounts import mounted_sources
 from sutler.broker.summaries import capability_summary, source_summary
 from sutler.core.context import Context
@@ -22,7 +23,8 @@ def _sources(broker: Broker, context: Context, start: int) -> Json:
     """Connected sources come first. The built-in groups follow on the last page."""
     connected, settings = broker.catalog.visible(context), broker.runtime.settings
     mounted = mounted_sources(connected, settings, context.project, hot=True)
-    sources = [source_summary(broker, stored, context, stored in mounted) for stored in connected[start : start + PAGE]]
+    health = health_of(broker.runtime.audit, page := connected[start : start + PAGE])
+    sources = [source_summary(broker, one, context, one in mounted, health[one.record.alias]) for one in page]
     if not (more := _more(start, len(connected))):
         sources += (source for source in _not_yet_verified(broker) if context.sees(source["alias"]))
         groups = (_group_summary(alias, group, context) for alias, group in broker.builtins.visible(context))
@@ -49,7 +51,8 @@ def _capabilities(broker: Broker, context: Context, alias: str, start: int) -> J
         tools, held = stored.tools, stored.held
         connected, settings = broker.catalog.visible(context), broker.runtime.settings
         mounted = stored in mounted_sources(connected, settings, context.project, hot=True)
-        about = source_summary(broker, stored, context, mounted)
+        health = health_of(broker.runtime.audit, [stored])[stored.record.alias]
+        about = source_summary(broker, stored, context, mounted, health)
         also = [*built_in, *(capability for capability in stored.capabilities.values() if capability.relay)]
         about |= {"also": [f"{alias}.{capability.name}" for capability in also]} if also else {}
     elif groups:

@@ -12,8 +12,10 @@ from sutler.broker.access import corrected_add, explain
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry, tools_of
 from sutler.broker.evidence import Verdict
+from sutler.broker.health import health_of
 from sutler.broker.pool import Instance, Pool
 from sutler.broker.projects import follow, note_arrival
+from sutler.broker.reasons import note_error, note_verdict
 from sutler.broker.reinstall import reinstall
 from sutler.broker.resolve import Target
 from sutler.broker.results.bounding import WARNING
@@ -104,6 +106,9 @@ async def _verify(broker: Broker, context: Context, alias: str) -> Json:
     if not responds:
         stuck = "A fresh copy works, but the running one is in a call and answers nothing else."
         answer |= {"verdict": "degraded", "warnings": [*answer.get("warnings", ()), stuck]}
+    if now and (health := health_of(broker.runtime.audit, [now])[alias]).is_broken and answer["verdict"] != "degraded":
+        doubt = f"{health.sentence} Nothing that a verify can try shows that this has changed."
+        answer |= {"verdict": "degraded", "warnings": [*answer.get("warnings", ()), doubt]}
     return answer
 
 
@@ -158,7 +163,8 @@ async def examine(
         if service := await instance.source.contact() if contacting else None:
             found["service"] = service
         verdict = "degraded" if service and service["reached"] is False else _verdict(probes)
-        evidence = await _record(broker, record, verdict, found)
+        outcome = {"status": "ok"} | (note_verdict(broker.runtime, found) if verdict == "degraded" else {})
+        evidence = await _record(broker, record, verdict, found, outcome)
         return VerifyResult(instance if keep else None, listing, held, evidence)
     except SutlerError as error:
         keep = False
@@ -166,7 +172,7 @@ async def examine(
             missing = instance.source.missing_access(f"{error.message}\n{error.stderr[-8000:]}")
             explain(error, corrected_add(record, missing))
         if not isinstance(error, NeedsInput):
-            await _record(broker, record, "failed", {"error": error.message})
+            await _record(broker, record, "failed", {"error": error.message}, note_error(broker.runtime, error, record))
         raise
     finally:
         if not keep:
@@ -220,10 +226,10 @@ def _verdict(probes: list[Json]) -> Verdict:
     return "verified" if any(probe["ok"] for probe in probes) else "degraded"
 
 
-async def _record(broker: Broker, record: SourceRecord, verdict: Verdict, found: Json) -> Json:
-    runtime, status = broker.runtime, "error" if verdict == "failed" else "ok"
+async def _record(broker: Broker, record: SourceRecord, verdict: Verdict, found: Json, outcome: Json) -> Json:
+    runtime = broker.runtime
     source = {"alias": record.alias, "origin": shown_origin(record), "version": record.version}
-    runtime.audit.record("verify", **source, status=status, verdict=verdict)
+    runtime.audit.record("verify", **source, **outcome, verdict=verdict)
     return await runtime.store.write(broker.evidence.record, record, verdict, runtime.secrets.redact(found))
 
 

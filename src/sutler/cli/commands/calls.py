@@ -73,7 +73,7 @@ def show_result(result: Json) -> None:
 def _show_sources(listed: Json) -> None:
     connected = [source for source in listed["sources"] if source.get("kind") != "builtin"]
     columns = ("alias", "origin", "version", "total", "health", "trust", "sandbox", "mounted")
-    rows = [[source.get(key) for key in columns] for source in connected]
+    rows = [[_health_label(source) if key == "health" else source.get(key) for key in columns] for source in connected]
     empty = 'No source is connected. Try `sutler search "convert a PDF to Markdown"`.'
     table([column.capitalize() for column in columns], rows, empty=empty)
     groups = [source for source in listed["sources"] if source.get("kind") == "builtin"]
@@ -91,8 +91,14 @@ def _show_source(listed: Json) -> None:
     show_warnings(listed | {"warnings": _troubles(listed)})
 
 
+def _health_label(source: Json) -> str:
+    from sutler.broker.health import Health
+
+    return Health(source["alias"], source["condition"]).label if "condition" in source else str(source["health"])
+
+
 def _troubles(source: Json) -> list[str]:
-    return [*(source[key] for key in ("error", "needs") if key in source), *source.get("warnings", ())]
+    return [*(source[key] for key in ("trouble", "error", "needs") if key in source), *source.get("warnings", ())]
 
 
 def _show_fields(described: Json) -> None:
