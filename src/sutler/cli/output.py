@@ -1,14 +1,17 @@
 """Printing for a person. Text from agents and servers is never taken as markup or as control characters."""
 
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
-from sutler.core.data import dumps
-from sutler.core.errors import SutlerError
+from sutler.cli import plain
+from sutler.core import wording
+from sutler.core.data import Json, dumps
+from sutler.core.errors import NeedsInput, SutlerError
 from sutler.core.text import visible
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -23,9 +26,19 @@ def note(text: str) -> None:
     print(visible(text), file=sys.stderr, flush=True)
 
 
+def reworded(text: str) -> str:
+    """One of Sutler's own sentences, for whoever reads it: the owner at a terminal, or else an agent in its shell."""
+    return wording.for_owner(text) if sys.stdout.isatty() or sys.stderr.isatty() else wording.without_tools(text)
+
+
+def explained(error: SutlerError) -> str:
+    """Its cause and its next step, in one paragraph."""
+    return reworded(f"{error.message} {error.next}")
+
+
 def warn(*problems: str) -> None:
     for problem in problems:
-        note(f"Warning: {problem}")
+        note(f"Warning: {reworded(problem)}")
 
 
 def says_yes(question: str) -> bool:
@@ -62,18 +75,40 @@ def cell_text(value: object) -> str:
 
 
 def show_error(error: SutlerError) -> None:
-    note(error.message)
+    note(reworded(error.message))
     for item in error.details.get("missing") or ():
-        note(f"  {item.name} ({'secret' if item.secret else item.kind}) {item.description}".rstrip())
+        choices = f"One of: {', '.join(item.choices)}." if item.choices else ""
+        note(f"  {item.name} ({'secret' if item.secret else item.kind}) {item.description} {choices}".rstrip())
     for repair in error.details.get("repairs") or ():
         note(f"Tried: {repair}")
     for key in ("stdout", "stderr"):
         if text := error.details.get(key):
             note(f"The end of its {key}:\n" + "\n".join(f"  {line}" for line in str(text).splitlines()[-20:]))
-    for key in ("expected", "blocked", "add"):
-        if value := error.details.get(key):
-            note(f"{key}: {dumps(value)}")
-    note(error.next)
+    if (schema := error.details.get("expected")) is not None:
+        from sutler.broker.signatures import Signature
+
+        note(f"It takes: {Signature(schema, with_optional=True).line() or 'no arguments'}")
+    if not show_blocked(error.details | {"next": error.next}) and (step := _next_step(error)):
+        note(step)
+
+
+def show_blocked(given: Json) -> bool:
+    """Says what the sandbox kept a source from, and what would allow it. False if nothing was blocked."""
+    if not given.get("blocked"):
+        return False
+    note(f"The sandbox did not let it {plain.reach(given['blocked']).replace('the public', 'reach the public')}.")
+    step = f"To allow that: {plain.add_command(given['add'])}" if "add" in given else reworded(given.get("next", ""))
+    note(step.removeprefix(wording.BLOCKED).strip())
+    return True
+
+
+def _next_step(error: SutlerError) -> str:
+    """A setting that is missing is given with an option."""
+    if not isinstance(error, NeedsInput) or not (names := [item.name for item in error.missing if not item.secret]):
+        return reworded(error.next)
+    options = ["-- ARGUMENTS" if name == "args" else f"--set {shlex.quote(name)}=VALUE" for name in names]
+    then = " It then asks for the secrets." * (len(names) < len(error.missing) and not error.details.get("any_one"))
+    return f"Add it again with {(' or ' if error.details.get('any_one') else ' ').join(options)}.{then}"
 
 
 def size(count: int) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sutler.cli.output import note, say, says_yes
+from sutler.cli.output import explained, note, say, says_yes
 from sutler.cli.running import FAILED, NEEDS_OWNER, on_terminal
 from sutler.core.errors import SutlerError
 
@@ -30,7 +30,7 @@ def chosen_hosts(names: Sequence[str] | None) -> list["Host"]:
     try:
         return named_hosts(names or ())
     except SutlerError as error:
-        raise typer.BadParameter(f"{error.message} {error.next}", param_hint="--client") from None
+        raise typer.BadParameter(explained(error), param_hint="--client") from None
 
 
 def show_plan(steps: Sequence["Step"]) -> None:

@@ -76,8 +76,12 @@ def _outline(value: Json | list[Any]) -> str:
     return f"The result is an array of {len(value)}.{keys}"
 
 
+class NoteBlock(dict[str, Any]):
+    """A text block of JSON that Sutler has put into a result. Its type tells it from a source's own text."""
+
+
 def noted(result: Json, note: Json) -> Json:
-    return result | {"content": [*blocks(result), {"type": "text", "text": dumps(note)}]}
+    return result | {"content": [*blocks(result), NoteBlock(type="text", text=dumps(note))]}
 
 
 def with_notice(result: Json, notice: Json) -> Json:
@@ -145,5 +149,5 @@ def _preview(result: Json, handle: str, limit: int, keep_structured: bool) -> Js
         + SCRIPT_ADVICE,
     }
     others = [block for block in blocks(result) if "text" not in block and "text" not in member(block, "resource")]
-    cut = result | {"content": [{"type": "text", "text": dumps(note)}, *others]}
+    cut = result | {"content": [NoteBlock(type="text", text=dumps(note)), *others]}
     return cut if keep_structured else {key: value for key, value in cut.items() if key != "structuredContent"}

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sutler.cli.commands.secrets import ask_for_secret
-from sutler.cli.output import AsJson, note, say, show_json, warn
+from sutler.cli.output import AsJson, note, reworded, say, show_json, warn
 from sutler.cli.running import FAILED, NEEDS_OWNER, Run, opened
 from sutler.core.data import Json
 from sutler.core.errors import Code, Missing, SutlerError
@@ -87,9 +87,9 @@ def _show_set_up(answer: Json) -> None:
             item["next"] = f"Run {' and '.join(commands)} in a terminal, and then `sutler up` again."
     _show_items(answer["items"])
     if answer["status"] != "ok":
-        note(answer["message"] + f" {answer['next']}" * (answer["code"] == Code.DRIFT))
+        note(reworded(answer["message"] + f" {answer['next']}" * (answer["code"] == Code.DRIFT)))
     elif "note" in answer:
-        note(answer["note"])
+        note(reworded(answer["note"]))
 
 
 def _show_exported(answer: Json) -> None:
@@ -97,7 +97,7 @@ def _show_exported(answer: Json) -> None:
     if others := answer["others"]:
         say(f"Not exported unless you name them: {', '.join(others)}.")
     if answer["status"] != "ok":
-        note(f"{answer['message']} {answer['next']}")
+        note(reworded(f"{answer['message']} {answer['next']}"))
     elif any(item["state"] in ("added", "updated", "removed") for item in answer["items"]):
         tools = any(item["name"].startswith("written.") for item in answer["items"])
         say(f"Commit sutler.toml and sutler.lock{', with the folders of the written tools' * tools}.")
@@ -108,10 +108,11 @@ def _show_items(items: list[Json]) -> None:
     width = max((len(item["name"]) for item in items), default=0)
     for item in items:
         total = f"{item['total']} capabilities" if "total" in item else ""
-        told = ", ".join(filter(None, [item.get("version"), total])) or item.get("message", "")
+        told = ", ".join(filter(None, [item.get("version"), total])) or reworded(item.get("message", ""))
         say(visible(f"{item['name']:<{width}}  {item['state'].replace('_', ' '):<14}  {told}".rstrip(), keep=""))
         held = f"`sutler approve {item['name']}` shows the tools that are held back." if item.get("held") else ""
         printed = str(item.get("stderr") or "").splitlines()[-5:]
-        for line in filter(None, [*(f"| {line}" for line in printed), item.get("next"), item.get("note"), held]):
+        steps = (reworded(item.get(key) or "") for key in ("next", "note"))
+        for line in filter(None, [*(f"| {line}" for line in printed), *steps, held]):
             say(" " * (width + 2) + visible(line, keep=""))
         warn(*item.get("warnings", ()))

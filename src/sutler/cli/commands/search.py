@@ -9,10 +9,11 @@ from typing import Annotated
 
 import typer
 
-from sutler.cli.output import AsJson, note, say, table, warn
+from sutler.cli.output import AsJson, note, reworded, say, table, warn
+from sutler.cli.plain import add_command
 from sutler.cli.running import opened
 from sutler.core.context import Context
-from sutler.core.data import Json, dumps
+from sutler.core.data import Json
 from sutler.core.errors import SutlerError
 
 Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="The most results to show.")]
@@ -134,7 +135,7 @@ def _notes(card: Json) -> str:
         "last_verdict" in card and "proven" not in card and f"{card['last_verdict']} here",
         card.get("status"),
         f"needs {' '.join(name for names in needs.values() for name in names)}" if isinstance(needs, dict) else needs,
-        card.get("unusable") or card.get("lacks") or card.get("error"),
+        reworded(card.get("unusable") or card.get("lacks") or card.get("error") or ""),
     ]
     return ", ".join(str(text) for text in notes if text)
 
@@ -142,7 +143,7 @@ def _notes(card: Json) -> str:
 def _show_note(given: Json) -> None:
     """A command ends before its background work does."""
     if "note" in given:
-        note(given["note"])
+        note(reworded(given["note"]))
     if given["index"] == "partial":
         note("`sutler sync` completes the index.")
 
@@ -156,8 +157,7 @@ def _command(call: Json) -> str:
     given = call["arguments"]
     if call["tool"] == "capability_write":
         return shlex.join(["sutler", "write", given["name"]])
-    options = [word for key in ("settings", "access") if key in given for word in (f"--{key}", dumps(given[key]))]
-    return shlex.join(["sutler", "add", given["identifier"], *options])
+    return add_command(given)
 
 
 def _show_advice(given: Json) -> None:
@@ -168,7 +168,7 @@ def _show_advice(given: Json) -> None:
         if call := next((card["call"] for card in candidates if "call" in card), None):
             say(f"Next: {_command(call)}")
         if not candidates:
-            say(advice["next"])
+            say(reworded(advice["next"]))
         if alternative := advice.get("alternative"):
             say(f"Or: {_command(alternative['call'])}")
         if nearest := advice.get("nearest"):
