@@ -13,6 +13,7 @@ from sutler.cli.commands import (
     calls,
     console,
     demo,
+    describe,
     doctor,
     edit,
     importing,
@@ -41,7 +42,7 @@ Command = Callable[..., Any]
 
 # A command's name is the first word of its function's: `list_rules` is `list`.
 COMMANDS: tuple[Command, ...] = (
-    *(approvals.approvals, approvals.approve, approvals.deny, calls.list_, calls.describe, calls.invoke),
+    *(approvals.approvals, approvals.approve, approvals.deny, calls.list_, describe.describe, calls.invoke),
     *(console.console, demo.demo, doctor.doctor, importing.import_servers),
     *(install.install, install.uninstall, install.hint, log.log, login.login, serve.node),
     *(manifest.export, manifest.up),

@@ -29,8 +29,8 @@ def fields(given: Mapping[str, Any]) -> list[str]:
         label = LABELS.get(key) or (key.replace("_", " ").capitalize() if key.islower() else key)
         if key == "access":
             value = reach(value)
-        elif key in ("arguments", "settings") and isinstance(value, dict):  # their names are not ours
-            value = [f"{name} = {_word(one)}" for name, one in value.items()]
+        elif key in ("arguments", "settings") and isinstance(value, dict):
+            value = pairs(value)
         below = _lines(value)
         is_short = len(below) == 1 and not isinstance(value, dict)
         lines += [f"{label}: {below[0].removeprefix('- ')}"] if is_short else [f"{label}:", *_indented(below)]
@@ -39,21 +39,30 @@ def fields(given: Mapping[str, Any]) -> list[str]:
 
 def arguments(schema: Json, depth: int = MAX_DEPTH) -> list[str]:
     """What a JSON Schema takes: a line for each argument, with its description and its own fields below it."""
-    from sutler.broker.signatures import Signature
-
     lines = []
     for name, given in mapping(schema.get("properties")).items():
         field = mapping(given)
         inner = arguments(mapping(field.get("items")) or field, depth - 1) if depth else []
-        kind = field.get("type")
-        if not (inner and isinstance(kind, str)):
-            alone = schema | {"properties": {"_": given}, "required": ["_"]}
-            kind = Signature(alone, with_optional=True).line().partition(": ")[2] or "string"
-        facts = [TYPES.get(kind, kind), *(["required"] if name in sequence(schema.get("required")) else [])]
+        kind = TYPES.get(str(field.get("type")), "object") if inner else type_of(given, schema)
+        facts = [kind, *(["required"] if name in sequence(schema.get("required")) else [])]
         facts += [f"by default {_word(field['default'])}"] if field.get("default") not in EMPTY else []
         about = textwrap.wrap(str(field.get("description") or ""), 72)
         lines += [f"{summary(name)}  {', '.join(facts)}", *_indented(_indented([*about, *inner]))]
     return lines
+
+
+def type_of(field: Any, root: Json) -> str:
+    """In a word, or else as a signature writes it."""
+    from sutler.broker.signatures import Signature
+
+    alone = root | {"properties": {"_": field}, "required": ["_"]}
+    kind = Signature(alone, with_optional=True).line().partition(": ")[2] or "string"
+    return TYPES.get(kind, kind)
+
+
+def pairs(given: Json) -> list[str]:
+    """Values whose names are not ours, such as a call's arguments."""
+    return [f"{name} = {_word(value)}" for name, value in given.items()]
 
 
 def reach(access: Json) -> str:

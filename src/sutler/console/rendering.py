@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from sutler import __version__
+from sutler.core import wording
 from sutler.core.text import summary, utc_time, visible
 from sutler.guard import prompts
 
@@ -47,6 +48,7 @@ def templates(redact: Callable[[Any], Any]) -> jinja2.Environment:
     environment.filters |= {
         "brief": lambda text, limit=160: summary(redact(str(text)), limit),
         "json": lambda value, indent=2: json.dumps(redact(value), indent=indent, ensure_ascii=False),
+        "for_owner": lambda text: wording.for_owner(str(text)),
         "tone": lambda word: TONES.get(str(word), "plain"),
         "instant": utc_time,
         "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",

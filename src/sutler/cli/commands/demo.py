@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from sutler.cli.commands.calls import show_result
 from sutler.cli.commands.sources import show_verified
 from sutler.cli.output import say
+from sutler.cli.results import show_result
 from sutler.cli.running import opened
 from sutler.core.access import NO_ACCESS
 from sutler.core.context import Context

@@ -9,6 +9,7 @@ import typer
 
 from sutler.cli.output import AsJson, say, show_json, size
 from sutler.cli.running import FAILED
+from sutler.core import wording
 from sutler.core.errors import SutlerError
 
 if TYPE_CHECKING:
@@ -30,9 +31,9 @@ async def doctor(as_json: AsJson = False) -> None:
     else:
         width = max(len(check.name) for check in checks)
         for check in checks:
-            say(f"{MARKS[check.state]:4}  {check.name:{width}}  {check.detail}")
+            say(f"{MARKS[check.state]:4}  {check.name:{width}}  {wording.for_owner(check.detail)}")
             if check.fix:
-                say(f"{'':4}  {'':{width}}  Fix: {check.fix}")
+                say(f"{'':4}  {'':{width}}  Fix: {wording.for_owner(check.fix)}")
     if critical:
         raise typer.Exit(FAILED)
 

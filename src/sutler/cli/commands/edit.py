@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sutler.cli.commands.sources import Alias, show_warnings
 from sutler.cli.options import hosts_option, json_option, pairs_option
-from sutler.cli.output import AsJson, say, says_yes, show_error
+from sutler.cli.output import AsJson, explained, say, says_yes, show_error
 from sutler.cli.running import Run, opened, require_terminal
 from sutler.cli.steps import DryRun, Yes, agree
 from sutler.core.data import Json
@@ -114,9 +114,7 @@ async def offer_sandbox(run: Run, aliases: Sequence[str], *, wanted: bool | None
         try:
             drafts.append(await draft_edit(run.broker, run.context, alias, Change(sandbox=True)))
         except SutlerError as error:
-            refusals.append(
-                run.runtime.secrets.redact(f"{alias} stays outside the sandbox. {error.message} {error.next}")
-            )
+            refusals.append(run.runtime.secrets.redact(f"{alias} stays outside the sandbox. {explained(error)}"))
     if not (wanted or any(draft.new.kind == "package" for draft in drafts)):
         say("`sutler import --sandbox` moves them into the sandbox, and `sutler edit ALIAS --sandbox` moves one.")
         return True

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sutler.cli.output import AsJson, say, show_json
+from sutler.cli.output import AsJson, explained, say, show_json
 from sutler.cli.running import FAILED, reported, require_terminal, wait_for
 from sutler.cli.steps import Clients, DryRun, Yes, agree, chosen_hosts, show_outcome, show_plan
 from sutler.core.errors import SutlerError
@@ -103,7 +103,7 @@ def _give_data_back(setup: "Setup", hosts: Sequence["Host"], *, write: bool) -> 
     try:
         records = sandboxed_imports(setup.runtime, names)
     except SutlerError as error:  # a damaged state must not keep Sutler in the hosts
-        return [Step("Stored data", str(setup.home.root), "failed", problem=f"{error.message} {error.next}")]
+        return [Step("Stored data", str(setup.home.root), "failed", problem=explained(error))]
     said = {record.alias: wait_for(give_back(setup.runtime, record, write=write)) for record in records}
     return [
         Step("Stored data", f"the data of {alias}", "change", lines=lines) for alias, lines in said.items() if lines

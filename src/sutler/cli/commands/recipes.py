@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sutler.cli.output import AsJson, note, say, table
+from sutler.cli.plain import pairs
 from sutler.cli.running import Run, opened
-from sutler.core.data import Json, dumps
+from sutler.core.data import Json
 from sutler.core.errors import not_found
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ def _named(run: Run, name: str) -> list["Recipe"]:
 def _show_list(listed: Json) -> None:
     rows = listed["recipes"]
     columns = ["name", "worked", "templates", "fixes", "last", *["tenant"] * any(row["tenant"] for row in rows)]
-    table(columns, [[row[column] for column in columns] for row in rows], empty="There are no recipes.")
+    cells = [[row[column] for column in columns] for row in rows]
+    table([column.capitalize() for column in columns], cells, empty="There are no recipes.")
     if not listed["learn"]:
         note("Learning is off (`learn = false`): nothing is added, and agents see none of this.")
 
@@ -80,5 +82,9 @@ def _show_recipes(shown: Json) -> None:
         whose = f" for {recipe['tenant']}" if recipe["tenant"] else ""
         say(f"{recipe['name']}: {recipe['kind']}{whose}, worked {recipe['worked']}x, last at {recipe['last']}")
         if recipe["kind"] == "fix":
-            say(f"  {recipe['error']}: {dumps(recipe['failed'])}\n  changed: {dumps(recipe['changed'])}")
-        say(f"  {dumps(recipe['arguments'])}")
+            say(f"  {recipe['error']}: {_arguments(recipe['failed'])}\n  changed: {_arguments(recipe['changed'])}")
+        say(f"  {_arguments(recipe['arguments'])}")
+
+
+def _arguments(given: Json | list[str]) -> str:
+    return ", ".join(pairs(given) if isinstance(given, dict) else given) or "no arguments"

@@ -112,5 +112,5 @@ def _show_skills(listed: Json) -> None:
         name = skill["name"] + (f" (--token {skill['token']})" if skill["token"] else "")
         return [name, " ".join(skill["phases"]), skill["tokens"], skill["state"], summary(skill["description"], 70)]
 
-    table(["skill", "phase", "tokens", "state", "description"], [row(skill) for skill in listed["skills"]])
+    table(["Skill", "Phase", "Tokens", "State", "Description"], [row(skill) for skill in listed["skills"]])
     warn(*listed["problems"])

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sutler.cli.options import json_option, moment_option, seconds_option
-from sutler.cli.output import AsJson, note, say, table
+from sutler.cli.output import AsJson, note, reworded, say, table
+from sutler.cli.plain import pairs
 from sutler.cli.running import Run, interruptible, opened, require_terminal
-from sutler.core.data import Json, dumps
+from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError, not_found
 from sutler.core.text import summary
 
@@ -185,7 +186,7 @@ def _given(fields: Json) -> Json:
 def _show_added(trigger: Json) -> None:
     say(f"Added {trigger['name']}: {trigger['state']}.")
     if problem := trigger.get("problem"):
-        note(problem)
+        note(reworded(problem))
     if listener := trigger.get("listener"):
         address = listener if ":" in listener else f"127.0.0.1:{listener}"
         say(f"Have the sender POST JSON to http://{address}{trigger['path']}")
@@ -198,7 +199,13 @@ def _show_added(trigger: Json) -> None:
 def _show_triggers(listed: Json) -> None:
     rows = [
         (
-            *(one["name"], f"{one['source']} {dumps(one['options'])}", one.get("invoke"), one["state"], one["count"]),
+            *(
+                one["name"],
+                f"{one['source']} {', '.join(pairs(one['options']))}",
+                one.get("invoke"),
+                one["state"],
+                one["count"],
+            ),
             *(one.get("open_actions"), one["tenant"] or one["by"], one["project"]),
         )
         for one in listed["triggers"]
@@ -207,14 +214,14 @@ def _show_triggers(listed: Json) -> None:
     table(("Name", "On", "Invokes", "State", "Events", "Queued", "By", "Project"), rows, empty=empty)
     own = [f"{one['name']}: {one['problem']}" for one in listed["triggers"] if "problem" in one]
     for problem in (*own, *listed["problems"]):
-        note(problem)
+        note(reworded(problem))
 
 
 def _show_events(listed: Json) -> None:
     rows = [
         (
             *(one["number"], one["timestamp"], one["trigger"], one["type"], one.get("action", {}).get("status")),
-            summary(dumps(one["payload"]), 120),
+            summary(", ".join(pairs(one["payload"])), 120),
         )
         for one in listed["events"]
     ]
