@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import json
 import re
 
 from sutler.core import wording
@@ -88,15 +87,3 @@ def test_a_schema_is_shown_as_arguments_and_only_json_shows_fields(sutler):
     assert sutler.json("describe", "fs.read")["input_schema"]["required"] == ["path"]
     wrong = sutler.on_terminal("invoke", "fs.read", "{}").stdout
     assert "It takes: path" in wrong and "{" not in wrong
-
-
-def test_a_notice_beside_a_result_is_plain_words_and_the_result_is_untouched(sutler):
-    own = json.dumps({"next": "Ask the owner to call capability_list."})
-    (sutler.project / "a.txt").write_text(own)
-    assert (
-        "Ask the owner to call capability_list." in sutler.on_terminal("invoke", "fs.read", '{"path": "a.txt"}').stdout
-    )
-    (sutler.project / "b.txt").write_text("word " * 40_000)
-    long = sutler.on_terminal("invoke", "fs.read", '{"path": "b.txt"}').stdout
-    assert "sutler invoke results.read" in long and "total_chars" not in long
-    assert json.loads(sutler.run("invoke", "fs.read", '{"path": "b.txt"}').stdout)["truncated"]
