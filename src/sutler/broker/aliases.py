@@ -56,6 +56,12 @@ def check_alias(alias: str) -> str:
     return alias
 
 
+def check_not_built_in(alias: str, built_in: Container[str]) -> None:
+    """For a new source: the built-in's capabilities would answer in place of its own."""
+    if (name := short_name(alias)) in built_in:
+        raise AliasTaken(name, "a built-in group", f"Choose another alias, such as {unused(name, built_in)}.")
+
+
 def legal_alias(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+|__+", "-", name)[:MAX_ALIAS].strip("-_") or "source"
 

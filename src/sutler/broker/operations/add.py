@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from sutler.broker import spaces
 from sutler.broker.access import explain, parse_access
-from sutler.broker.aliases import AliasTaken, is_same_source
+from sutler.broker.aliases import AliasTaken, check_not_built_in, is_same_source
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import Catalog, switched_on, tools_of
 from sutler.broker.delivery.arguments import path_fields
@@ -159,7 +159,7 @@ async def establish(
     record = await _authorise_and_install(broker, context, planned, expected, installed=installed)
     # One add of an alias at a time, in all processes, so that each starts from what the one before it left.
     async with lock(runtime.home.reconfiguring(record.alias)):
-        previous = _earlier_form(catalog, record)
+        previous = _earlier_form(broker, record)
         if previous and previous.imported and not (record.imported or by_owner):
             await ask_to_change_imported(broker.guard, context, previous, "replace", access=record.access.shown())
         record = _inheriting(_with_tool_rules(broker, record, previous), previous, context.project)
@@ -181,7 +181,7 @@ async def _authorise_and_install(
     broker: Broker, context: Context, planned: SourceRecord, expected: Expected, *, installed: bool
 ) -> SourceRecord:
     runtime, catalog, guard = broker.runtime, broker.catalog, broker.guard
-    _earlier_form(catalog, planned)  # a taken alias is refused before anyone is asked, or anything installed
+    _earlier_form(broker, planned)  # a taken alias is refused before anyone is asked, or anything installed
     await runtime.store.write(upgrade_grants, runtime, catalog, guard.rules, planned.identity)
     await guard.authorise_add(planned, context)
     with waiting_for_secrets(guard, context, planned):
@@ -219,10 +219,11 @@ def _namesake_note(catalog: Catalog, record: SourceRecord, context: Context) -> 
     return f"This source has data of its own. For you it takes the place of the owner's {name}, until it is removed."
 
 
-def _earlier_form(catalog: Catalog, record: SourceRecord) -> SourceRecord | None:
+def _earlier_form(broker: Broker, record: SourceRecord) -> SourceRecord | None:
     """What has the record's alias now, if that is the same source. Raises AliasTaken if it may not be replaced."""
-    catalog.refresh()
-    if not (stored := catalog.sources.get(record.alias)):
+    broker.catalog.refresh()
+    if not (stored := broker.catalog.sources.get(record.alias)):
+        check_not_built_in(record.alias, broker.builtins.fixed)
         return None
     holder = stored.record
     if holder.sandboxed:  # an add would cut it off from the data that goes back to its host

@@ -53,7 +53,7 @@ async def import_server(
     target, keys = with_placeholders(target, server.cwd or str(context.project or Path.cwd()))
     if not config:
         await _leave_sandbox(broker, context, fingerprint(server, secrets), imported.scope)
-    alias = _alias(broker.catalog, server, target, imported)
+    alias = _alias(broker, server, target, imported)
     previous = stored.record if (stored := broker.catalog.sources.get(alias)) else None
     request = AddRequest(
         scheme=scheme,
@@ -87,7 +87,9 @@ async def import_server(
             broker.runtime.store.write_soon(broker.guard.revoke, record)
         raise
     if imported.scope:
-        await broker.runtime.store.write(_hide_namesake, broker.catalog, legal_alias(server.name), imported.scope)
+        name = legal_alias(server.name)
+        namesake = name if name in broker.catalog.sources else unused(name, broker.builtins.fixed)
+        await broker.runtime.store.write(_hide_namesake, broker.catalog, namesake, imported.scope)
     return answer
 
 
@@ -138,18 +140,18 @@ def _longer_than_default(seconds: float, settings: Settings) -> float:
     return seconds if settings.call_timeout == Settings().call_timeout < seconds else 0
 
 
-def _alias(catalog: Catalog, server: HostServer, target: str, imported: Imported) -> str:
-    """Its own name, unless that is another source's. A project's server then gets the project's name too."""
-    others = {
+def _alias(broker: Broker, server: HostServer, target: str, imported: Imported) -> str:
+    """Its own name, unless that is a built-in's or another source's. A project's server then gets the project's too."""
+    records = broker.catalog.records()
+    own = {
         record.alias
-        for record in catalog.records()
-        if not (
-            record.imported
-            and (record.config_file, record.imported.scope) == (imported.config_file, imported.scope)
-            and record.identifier in (target, server.target)
-        )
-        and not (record.config_file and not Path(record.config_file).exists())
+        for record in records
+        if record.imported
+        and (record.config_file, record.imported.scope) == (imported.config_file, imported.scope)
+        and record.identifier in (target, server.target)
     }
+    in_use = (record.alias for record in records if not record.config_file or Path(record.config_file).exists())
+    others = {*in_use, *broker.builtins.fixed} - own
     name = legal_alias(server.name)
     if name in others and imported.scope:
         name = legal_alias(f"{name}-{Path(imported.scope).name}")

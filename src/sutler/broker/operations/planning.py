@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sutler.broker import spaces
 from sutler.broker.access import parse_access
-from sutler.broker.aliases import AliasTaken, check_alias, default_alias, unused
+from sutler.broker.aliases import AliasTaken, check_alias, check_not_built_in, default_alias, unused
 from sutler.broker.broker import Broker
 from sutler.config.home import Home
 from sutler.connectors.identifiers import Identified, identify, unversioned, without_arguments
@@ -58,6 +58,8 @@ async def request_for(
     name = context.namespace.to_store(name, connected)
     if (previous := connected.get(name)) and previous.config_file:
         raise AliasTaken(name, f"a server in {previous.config_file}")
+    if not previous:
+        check_not_built_in(name, broker.builtins.fixed)
     request = AddRequest(
         scheme=scheme,
         target=target,
