@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import json
 import re
 
 from sutler.core import wording
@@ -12,6 +13,7 @@ SOURCE = ROOT / "src" / "sutler"
 TOOLS = r"\bcapability_(?:add|consider|describe|invoke|list|remove|search|verify|write)\b"
 FIELDS = r"`(?:settings[.\w]*|blocked|add|missing|nearest|expected|lacks|stderr|writes_made)`|(?:in|or|Give) `access"
 TURNS_TO_THE_OWNER = r"(?i)\b(?:ask|tell|have) the owner\b|\bthe owner (?:must|can)\b|\byour summary\b"
+WORDS = f"capability_|[Tt]he owner|your summary|{FIELDS}|`handle`|`examples`|`access"  # that make a text worth checking
 # Only an agent reads these, or they are no sentences of ours.
 FOR_AGENTS = ("server/", "cli/hint.py", "skills/saving.py", "sandbox/inside/", "guard/checks/", "core/wording.py")
 AS_THEY_ARE = (
@@ -32,7 +34,7 @@ def sentences():
     for path in SOURCE.rglob("*.py"):
         if (name := path.relative_to(SOURCE).as_posix()).startswith(FOR_AGENTS):
             continue
-        nodes = [ast.parse(path.read_text())]
+        nodes = [ast.parse(code)] if re.search(WORDS, code := path.read_text()) else []
         for node in nodes:
             if isinstance(node, ast.JoinedStr):
                 found.append((name, "".join(filled(part) for part in node.values)))
@@ -41,7 +43,7 @@ def sentences():
                 found.append((name, str(node.value)))
             elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
                 nodes += ast.iter_child_nodes(node)
-    return [(name, text) for name, text in found if " " in text and re.search(r"`|owner|capability_|epeat", text)]
+    return [(name, text) for name, text in found if " " in text and re.search(WORDS, text)]
 
 
 def filled(part):
@@ -87,3 +89,15 @@ def test_a_schema_is_shown_as_arguments_and_only_json_shows_fields(sutler):
     assert sutler.json("describe", "fs.read")["input_schema"]["required"] == ["path"]
     wrong = sutler.on_terminal("invoke", "fs.read", "{}").stdout
     assert "It takes: path" in wrong and "{" not in wrong
+
+
+def test_a_notice_beside_a_result_is_plain_words_and_the_result_is_untouched(sutler):
+    own = json.dumps({"next": "Ask the owner to call capability_list."})
+    (sutler.project / "a.txt").write_text(own)
+    assert (
+        "Ask the owner to call capability_list." in sutler.on_terminal("invoke", "fs.read", '{"path": "a.txt"}').stdout
+    )
+    (sutler.project / "b.txt").write_text("word " * 40_000)
+    long = sutler.on_terminal("invoke", "fs.read", '{"path": "b.txt"}').stdout
+    assert "sutler invoke results.read" in long and "total_chars" not in long
+    assert json.loads(sutler.run("invoke", "fs.read", '{"path": "b.txt"}').stdout)["truncated"]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 # Each summary fits one line of 80 columns. A command's own `--help` has its whole docstring.
 SECTIONS = {
     "Every day": {
+        "status": "Show what waits for you, what is broken and what ran lately.",
         "approve": "Read a request, and answer it.",
         "deny": "Refuse a request.",
         "console": "Open the console in your browser.",

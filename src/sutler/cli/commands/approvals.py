@@ -20,20 +20,30 @@ Reference = Annotated[str, typer.Argument(help="The request's reference, or the 
 
 async def approvals(as_json: AsJson = False) -> None:
     """List what waits for you: requests, adds that lack a secret, and held tools."""
+    async with opened(as_json) as run:
+        run.answer(inbox(run), _show_inbox)
+
+
+def inbox(run: Run) -> Json:
+    """All that waits for the owner."""
     from sutler.guard.waiting import command_for
     from sutler.secrets.private_values import public_origin
 
-    async with opened(as_json) as run:
-        guard = run.broker.guard
-        secrets = [
-            {"alias": record.alias, "origin": public_origin(record), "run": command_for(record.alias, item)}
-            for record in guard.waiting.all()
-            for item in guard.missing(record)
-        ]
-        holding = [stored for stored in run.broker.catalog.visible(run.context) if stored.held]
-        held = [{"alias": stored.record.alias, "capabilities": list(stored.held)} for stored in holding]
-        requests = [_summary(request, run.runtime.clock()) for request in guard.pending()]
-        run.answer({"requests": requests, "secrets": secrets, "held": held}, _show_inbox)
+    guard = run.broker.guard
+    secrets = [
+        {
+            "alias": record.alias,
+            "origin": public_origin(record),
+            "needs": "a login" if item.kind == "login" else item.name,
+            "run": command_for(record.alias, item),
+        }
+        for record in guard.waiting.all()
+        for item in guard.missing(record)
+    ]
+    holding = [stored for stored in run.broker.catalog.visible(run.context) if stored.held]
+    held = [{"alias": stored.record.alias, "capabilities": list(stored.held)} for stored in holding]
+    requests = [_summary(request, run.runtime.clock()) for request in guard.pending()]
+    return {"requests": requests, "secrets": secrets, "held": held}
 
 
 async def approve(

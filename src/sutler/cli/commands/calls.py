@@ -1,6 +1,5 @@
 """`sutler list`, `describe` and `invoke`: looking at capabilities and calling them."""
 
-import json
 import sys
 from typing import Annotated
 
@@ -8,10 +7,10 @@ import typer
 
 from sutler.cli.commands.sources import show_capabilities, show_warnings
 from sutler.cli.options import json_option
-from sutler.cli.output import AsJson, cell_text, say, show_json, table
+from sutler.cli.output import AsJson, say, show_json, table
+from sutler.cli.results import show_result
 from sutler.cli.running import FAILED, interruptible, opened
 from sutler.core.data import Json
-from sutler.core.results import blocks, text_of
 
 
 async def list_(
@@ -31,18 +30,6 @@ async def list_(
         run.answer(listed, _show_source if alias else _show_sources)
 
 
-async def describe(
-    name: Annotated[str, typer.Argument(help="A capability, a source, a registry name or a skill.")],
-    part: Annotated[str | None, typer.Option(help="A deeper piece of a large schema, such as body.items.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show a capability's schema and evidence, or what a registry entry would run and need."""
-    from sutler.broker.operations.describe import describe
-
-    async with opened(as_json) as run:
-        run.answer(await describe(run.broker, run.context, name, part), _show_fields)
-
-
 async def invoke(
     name: Annotated[str, typer.Argument(help="The capability, as alias.name.")],
     arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments; `-` reads standard input.")] = "{}",
@@ -59,15 +46,6 @@ async def invoke(
     (show_json if as_json else show_result)(result)
     if result.get("isError"):
         raise typer.Exit(FAILED)
-
-
-def show_result(result: Json) -> None:
-    for block in blocks(result):
-        text = text_of({"content": [block]})
-        label = block.get("mimeType") or block.get("uri") or block.get("type")
-        say(text if text or block.get("type") == "text" else f"[{label}]")
-    if not blocks(result) and "structuredContent" in result:
-        show_json(result["structuredContent"])
 
 
 def _show_sources(listed: Json) -> None:
@@ -99,10 +77,3 @@ def _health_label(source: Json) -> str:
 
 def _troubles(source: Json) -> list[str]:
     return [*(source[key] for key in ("trouble", "error", "needs") if key in source), *source.get("warnings", ())]
-
-
-def _show_fields(described: Json) -> None:
-    for key, value in described.items():
-        if key != "status" and value not in (None, "", [], {}):
-            nested = isinstance(value, dict | list)
-            say(f"{key}: {json.dumps(value, indent=2, ensure_ascii=False) if nested else cell_text(value)}")
