@@ -16,6 +16,7 @@ from sutler.core.data import Json, decode
 
 BLOCK = 1 << 18
 DISORDER_SECONDS = 60  # processes append in nearly, not exactly, the order of their clocks
+_DETAIL = re.compile(r'"detail":"(\w+)"')
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +28,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     status: str = ""
     door: str = ""
     text: str = ""
+    details: frozenset[str] = frozenset()  # a record with one of these as its `detail` counts as holding `text`
     since: float | None = None
 
     def may_match(self, data: bytes) -> bool:
@@ -34,10 +36,12 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
         exact = (self.alias, self.event, self.status, self.door, *re.split(r"[*?]|\[.*\]", self.capability))
         if not all(msgspec.json.encode(word)[1:-1] in data for word in exact if word):
             return False
-        return (
-            not self.text
-            or msgspec.json.encode(self.text).decode()[1:-1].lower() in data.decode(errors="replace").lower()
-        )
+        if not self.text:
+            return True
+        text = data.decode(errors="replace")
+        if self.details and not self.details.isdisjoint(_DETAIL.findall(text)):
+            return True
+        return msgspec.json.encode(self.text).decode()[1:-1].lower() in text.lower()
 
     def matches(self, record: Json) -> bool:
         exact = {"alias": self.alias, "event": self.event, "status": self.status, "door": self.door}

@@ -1,6 +1,7 @@
 """Installing a connected source again, unchanged, when its files have gone."""
 
 from sutler.broker.catalog import Catalog
+from sutler.broker.reasons import note_error
 from sutler.core.context import Context
 from sutler.core.data import digest
 from sutler.core.errors import SutlerError
@@ -28,7 +29,7 @@ async def reinstall(runtime: Runtime, catalog: Catalog, connector: Connector, al
         try:
             await runtime.store.write(save, record, await connector.reinstall(record, context))
         except SutlerError as error:
-            runtime.audit.record("reinstall", alias=alias, status="error", code=error.code, version=record.version)
+            runtime.audit.record("reinstall", alias=alias, **note_error(runtime, error), version=record.version)
             error.message = f"The files of {alias}, or their Python, are gone. {error.message}"
             raise
         runtime.audit.record("reinstall", alias=alias, status="ok", version=record.version)

@@ -1,6 +1,7 @@
-"""The console's Activity page: the audit log, filtered, with a chart of the calls in it."""
+"""The console's Activity page: the audit log, filtered, with a chart of its calls and the causes of its failures."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,8 +12,11 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from sutler.audit.query import Filter, newest_first
+from sutler.broker.activity import Cause, causes_of, of_cause, searching, with_details
 from sutler.console.request import PageRequest
 from sutler.core.data import Json
+from sutler.core.errors import SutlerError
+from sutler.guard.guard import Guard
 
 # The label of each period, the seconds of one column, and the number of columns.
 PERIODS = {
@@ -24,6 +28,8 @@ PERIODS = {
 FILTERS = ("alias", "capability", "event", "status", "door", "text")
 PAGE = 100
 MAX_CHARTED = 200_000
+FAILED = ("error", "needs_input")
+MAX_GROUPED = 5000  # the newest failures of each status
 
 
 class Tally(msgspec.Struct):
@@ -81,25 +87,41 @@ def round_up(value: float) -> float:
     return next(top for digit in (1, 2, 4, 6, 8, 10) if (top := digit * power) >= max(value, 2))
 
 
+def _still_kept(guard: Guard, records: list[Json]) -> list[str]:
+    """The references of the requests that have a page."""
+    kept = []
+    for reference in {str(record["reference"]) for record in records if "reference" in record}:
+        with contextlib.suppress(SutlerError):
+            kept.append(guard.request(reference).reference)
+    return kept
+
+
 async def page(request: PageRequest) -> Response:
     runtime = request.broker.runtime
     period = request.query("period") if request.query("period") in PERIODS else "24h"
     _, step, count = PERIODS[period]
     start = (math.floor(runtime.clock() / step) + 1 - count) * step
     chosen = {name: request.query(name) for name in FILTERS}
-    wanted = Filter(**chosen, since=start)
+    details, cause = runtime.details.all(), request.query("cause")
+    wanted = Filter(**chosen, details=frozenset(), since=start)
+    wanted = of_cause(wanted, details, cause) if cause else searching(wanted, details)
     skip = int(text) if (text := request.query("skip")).isdecimal() and len(text) < 8 else 0
 
-    def read() -> tuple[list[Json], Chart]:
+    def read() -> tuple[list[Json], Chart, list[Cause]]:
         records = list(islice(newest_first(runtime.audit, wanted), skip, skip + PAGE + 1))
         calls = islice(newest_first(runtime.audit, replace(wanted, event="call")), MAX_CHARTED)
-        return records, chart_of(calls, start, step, count)
+        failing = [replace(wanted, status=status) for status in FAILED if wanted.status in ("", status)]
+        failures = (record for each in failing for record in islice(newest_first(runtime.audit, each), MAX_GROUPED))
+        return records, chart_of(calls, start, step, count), causes_of(with_details(failures, details))
 
-    records, chart = await asyncio.to_thread(read)
+    records, chart, causes = await asyncio.to_thread(read)
     sources = [stored.record.alias for stored in request.broker.catalog.visible(request.context)]
     return request.page(
         "activity.html",
-        records=records[:PAGE],
+        entries=with_details(records[:PAGE], details),
+        requests=_still_kept(request.broker.guard, records),
+        causes=causes,
+        cause=cause,
         older=skip + PAGE if len(records) > PAGE else 0,
         skip=skip,
         chart=chart,

@@ -17,6 +17,7 @@ from sutler.broker.catalog import tools_of
 from sutler.broker.operations.add import establish
 from sutler.broker.operations.verify import Expected
 from sutler.broker.operations.write import written_tools
+from sutler.broker.reasons import note_error
 from sutler.core.context import Context
 from sutler.core.data import Json, digest
 from sutler.core.errors import Code, Missing, SutlerError, not_found
@@ -167,7 +168,7 @@ class _Up:
                 error = differs_from_lock(error.message)
             elif error.code == Code.INSTALL_FAILED and self._setup.wanted[name].lock:
                 error.next = "Check that your package index has the pinned versions, or run `sutler up --unlock NAME`."
-            self._broker.runtime.audit.record("up", alias=name, status=error.status, code=error.code)
+            self._broker.runtime.audit.record("up", alias=name, **note_error(self._broker.runtime, error))
             told = error.answer() | {"next": error.next.replace("--unlock NAME", f"--unlock {name}")}
             self._items[name] = {"state": told.pop("status"), **told}
 

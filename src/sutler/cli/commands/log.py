@@ -1,19 +1,22 @@
-"""`sutler log`: reads the audit log."""
+"""`sutler log`: the audit log as sentences, with the reasons of failures."""
 
 import asyncio
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sutler.cli.options import moment_option
-from sutler.cli.output import cell_text, note, say
+from sutler.cli.output import note, say
 from sutler.cli.running import opened
-from sutler.core.data import Json
+from sutler.core.data import Json, encode
 from sutler.core.text import visible
 
+if TYPE_CHECKING:
+    from sutler.broker.activity import Entry
+
 POLL_SECONDS = 0.2
-COLUMNS = ("time", "event", "alias", "capability", "status")
+SHOWN_CAUSES = 10
 
 
 async def log(
@@ -22,43 +25,66 @@ async def log(
     capability: Annotated[str, typer.Option(help="A name or a pattern.")] = "",
     status: Annotated[str, typer.Option(help="Such as ok, error or needs_approval.")] = "",
     door: Annotated[str, typer.Option(help="Such as tool, mount, cli or probe.")] = "",
-    grep: Annotated[str, typer.Option(metavar="TEXT", help="Only records that hold this text.")] = "",
+    grep: Annotated[str, typer.Option(metavar="TEXT", help="Only records, reasons or files with this text.")] = "",
     since: Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 30m, 2h, or a date.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many of the newest; 0 for all.")] = 50,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on showing new records.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
     """Show what has happened, the newest last. Times are UTC."""
+    from msgspec.structs import replace
+
     from sutler.audit.query import Filter, Follower, latest
+    from sutler.broker.activity import searching, with_details
 
     start = moment_option(since, "--since", past=True)
     async with opened(as_json) as run:
+        runtime = run.runtime
         wanted = Filter(
             alias=alias, event=event, capability=capability, status=status, door=door, text=grep, since=start
         )
         run.broker.catalog.refresh()  # which tells the redactor of keys that older records may hold
-        follower = Follower(run.runtime.audit, wanted)
-        records = latest(run.runtime.audit, wanted, limit or None)
+        follower = Follower(runtime.audit, replace(wanted, text=""))  # a new record's reason is not known yet
+
+        def entries_of(records: list[Json]) -> list["Entry"]:
+            details = runtime.details.of(str(record["detail"]) for record in records if "detail" in record)
+            holds_text = searching(Filter(text=grep), details).may_match
+            matching = [record for record in records if not grep or holds_text(encode(record))]
+            return with_details(map(runtime.secrets.redact, matching), runtime.secrets.redact(details))
+
+        records = latest(runtime.audit, searching(wanted, runtime.details.all()) if grep else wanted, limit or None)
         if not (records or follow or as_json):
             note("No record matches.")
-        meanwhile = [record for record in follower.read() if record not in records[-1000:]] if follow else []
-        records += meanwhile
+        records += [record for record in follower.read() if record not in records[-1000:]] if follow else []
         while True:
-            for record in records:
-                record = run.runtime.secrets.redact(record)
-                say(json.dumps(record) if as_json else _line(record))
+            for entry in (entries := entries_of(records) if records else []):
+                say(json.dumps(entry.record | entry.detail) if as_json else _lines(entry))
             if not follow:
-                return
+                break
             await asyncio.sleep(POLL_SECONDS)
             records = follower.read()
+        if not as_json:
+            _show_causes(entries)
 
 
-def _line(record: Json) -> str:
-    when, event, alias, capability, status = (cell_text(record.get(key)) for key in COLUMNS)
-    rest = (
-        f"{key}={cell_text(value)}"
-        for key, value in record.items()
-        if key not in COLUMNS and value not in (None, "", [], {})
-    )
-    line = f"{when[:19].replace('T', ' ')}  {event:<8} {capability or alias:<28} {status:<8} {' '.join(rest)}"
-    return visible(line.rstrip(), keep="")
+def _lines(entry: "Entry") -> str:
+    record = entry.record
+    took = f"{record['ms']:,.0f} ms" if isinstance(record.get("ms"), int | float) else ""
+    request = f"request {record['reference']}" if "reference" in record else ""
+    facts = [entry.caller and f"from {entry.caller}", took, request]
+    said = "".join(entry.sentence) + (f" ({aside})" if (aside := ", ".join(filter(None, facts))) else "")
+    when = str(record.get("time", ""))[:19].replace("T", " ")
+    lines = [f"{when}  {said}. {entry.reason}".rstrip(), *(f"{'':23}{file}" for file in entry.files)]
+    return "\n".join(visible(line, keep="") for line in lines)
+
+
+def _show_causes(entries: list["Entry"]) -> None:
+    """Only if that is shorter than the failures themselves."""
+    from sutler.broker.activity import causes_of
+
+    causes = causes_of(reversed(entries))
+    if (total := sum(cause.count for cause in causes)) > len(causes):
+        say(f"\n{total} failures, with {len(causes)} cause{'s' * (len(causes) > 1)}:")
+        for cause in causes[:SHOWN_CAUSES]:
+            about = cause.newest.record.get("alias") or cause.newest.sentence[1]
+            say(visible(f"{cause.count:5}  {about}: {cause.newest.reason}", keep=""))
