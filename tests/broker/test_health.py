@@ -102,7 +102,7 @@ async def test_wrong_arguments_and_missing_things_are_not_the_sources_fault(api)
         await api.call(status, times=4)
     for _ in range(4):
         with pytest.raises(SutlerError):
-            await api.caller.invoker.call("api.a", {"q": {"no": "text"}}, api.context)
+            await api.caller.invoker.call("api.a", {"no": "such"}, api.context)
     assert api.state == ("ok", "working")
     await api.call(404, "b")
     await api.call(404, "c")
@@ -121,7 +121,7 @@ async def test_wrong_arguments_and_missing_things_are_not_the_sources_fault(api)
         (json_result({"status": 502, "body": "<html><body>x"}), "HTTP 502: Bad Gateway", "error"),
         (
             json_result({"message": "It failed.", "exit_code": 3, "stderr": "boom"}),
-            "exit code 3: It failed. boom",
+            "Exit code 3: It failed. boom",
             "error",
         ),
         ({"content": 7}, "It gave no reason.", "error"),
@@ -130,7 +130,7 @@ async def test_wrong_arguments_and_missing_things_are_not_the_sources_fault(api)
             "JSON-RPC -32602: The source refused the request: Odd",
             "request",
         ),
-        (StartFailure("It ended.", stderr="KeyError: 'x'", exit_code=1), "exit code 1: It ended. KeyError: 'x'", None),
+        (StartFailure("It ended.", stderr="KeyError: 'x'", exit_code=1), "Exit code 1: It ended. KeyError: 'x'", None),
     ],
 )
 async def test_a_reason_is_the_cause_with_its_status_and_no_secret(make_runtime, failure, reason, fault):
@@ -166,3 +166,33 @@ async def test_a_call_does_not_depend_on_keeping_its_reason(api, trouble):
         api.service.replies["/a"] = 401, {}, {"message": "No"}
         assert '"message":"No"' in (await api.caller.invoker.call("api.a", {}, api.context))["content"][0]["text"]
     assert api.state == ("failed", "key_refused")
+
+
+def as_server(request):
+    """A remote MCP server with one tool."""
+    message = json.loads(request.body or "{}")
+    if "id" not in message:
+        return 202 if message else 405, {}, b""
+    about = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "x", "version": "1"},
+    }
+    results = {"initialize": about, "tools/list": {"tools": [{"name": "a", "inputSchema": {"type": "object"}}]}}
+    result = (results | {"tools/call": text_result("done")}).get(message["method"])
+    reply = {"result": result} if result else {"error": {"code": -32601, "message": "Method not found"}}
+    return 200, {}, {"jsonrpc": "2.0", "id": message["id"], **reply}
+
+
+@pytest.mark.parametrize(("status", "condition"), [(503, "down"), (401, "key_refused"), (500, "not_starting")])
+async def test_a_remote_server_that_does_not_start_says_why(make_broker, context, status, condition):
+    with Service() as service:
+        service.replies["/a"] = as_server
+        first = make_broker(autonomy="full")
+        await add(first, context, f"{service.url}/a", "api")
+        api = Api(service, make_broker(), first, context)
+        await api.call(status)
+        assert api.state == ("failed", condition)
+        service.replies["/a"] = as_server
+        await api.caller.invoker.call("api.a", {}, context)
+        assert api.state == ("ok", "recovered")

@@ -140,7 +140,7 @@ class _History:
         if event in CHANGES and is_ok:
             self._is_changed = True
         elif self._worked:  # which shows more than any remedy before it
-            pass
+            return event in ("crash", "restore") and self._take_stop(record)
         elif event == "login" or (event == "secret" and record.get("status") == "set"):
             self._mended |= {Fault.KEY, Fault.ERROR, Fault.NOT_FOUND}
         elif event == "call" and is_ok:  # a probe
@@ -164,7 +164,7 @@ class _History:
         return len(self._worked) > RECENT
 
     def _take_stop(self, record: Json) -> bool:
-        """The catalog says that it is not running. A remote server's start fails when it is down, or refuses a key."""
+        """For a source that was not running. A remote server's start fails when it is down, or refuses a key."""
         if record["event"] == "crash":
             self._trouble = self._from(record, Condition.STOPPED)
         elif record.get("fault") in BY_FAULT:

@@ -25,7 +25,7 @@ WORDS = ("message", "error_description", "detail", "msg", "error", "errors", "re
 DOWN_CODES = (Code.UNREACHABLE, Code.CONNECTION_LOST)
 REFUSAL_CODES = (Code.TOOL_ERROR, Code.SOURCE_ERROR, Code.AGENT_ERROR, Code.HTTP_ERROR)  # of the request, or not
 ERROR_CODES = (Code.SOURCE_STOPPED, Code.SESSION_LOST, Code.NOT_MCP, Code.BAD_REPLY, Code.TIMEOUT)
-STATUSES = {"http_status": "HTTP", "exit_code": "exit code", "rpc_code": "JSON-RPC"}
+STATUSES = {"http_status": "HTTP", "exit_code": "Exit code", "rpc_code": "JSON-RPC"}
 _PAGE = re.compile(r"\s*<(!doctype|html|head|body)\b", re.IGNORECASE)
 
 
@@ -126,7 +126,9 @@ def _with_cause(said: str, fields: Json, redact: Callable[[str], str]) -> str:
         said = final_failure(said) or said
     stderr = redact(fields["stderr"]).strip() if isinstance(fields.get("stderr"), str) else ""
     cause = final_failure(stderr) or stderr.rpartition("\n")[2]
-    return said if cause in said else f"{summary(said, MAX_REASON * 4)} {cause}"
+    return (
+        said if summary(cause, 60).rstrip("…") in " ".join(said.split()) else f"{summary(said, MAX_REASON * 4)} {cause}"
+    )
 
 
 def _reason(text: str) -> Json:

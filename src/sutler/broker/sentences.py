@@ -17,7 +17,7 @@ SENTENCES = {
     "remove": "{it} was removed",
     "mount": "{it} was mounted",
     "unmount": "{it} was unmounted",
-    "verify ok": "{it} passed its check",
+    "verify ok": "{it} was checked",
     "verify error": "{it} failed its check",
     "restore ok": "{it} started",
     "restore error": "{it} did not start",

@@ -28,6 +28,7 @@ from sutler.broker.operations.remove import (
 from sutler.broker.operations.verify import AS_FOUND, Expected, VerifyResult, examine, waiting_for_secrets
 from sutler.broker.overview import overview
 from sutler.broker.projects import folders_elsewhere, upgrade_grants
+from sutler.broker.reasons import note_error
 from sutler.broker.summaries import held_back, shown_origin, warnings_about
 from sutler.connectors.identifiers import unversioned
 from sutler.core.access import Access
@@ -73,7 +74,7 @@ async def add(
             answer = await _plan_and_establish(broker, own, identifier, alias, settings or {}, reach)
         except SutlerError as error:
             shown = summary(masked(identifier[:2000].partition("?")[0]), 200)
-            broker.runtime.audit.record("add", alias=alias, identifier=shown, status=error.status, code=error.code)
+            broker.runtime.audit.record("add", alias=alias, identifier=shown, **note_error(broker.runtime, error))
             raise
         stored = broker.catalog.sources.get(answer["alias"])
         return answer | {"generation": stored and stored.generation}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sutler.broker.aliases import legal_alias, unused
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import Catalog
+from sutler.broker.reasons import note_error
 from sutler.config.settings import Settings
 from sutler.core.access import Access
 from sutler.core.context import Context
@@ -118,7 +119,7 @@ async def import_listed(
     except SutlerError as error:
         cause = broker.runtime.secrets.redact(f"{error.message} {error.details.get('stderr') or ''}".strip())
         if broker.resolver.unstarted.get(server.name) != cause:
-            broker.runtime.audit.record("add", alias=server.name, status=error.status, code=error.code)
+            broker.runtime.audit.record("add", alias=server.name, **note_error(broker.runtime, error))
             warn(f"{server.name} in {path}: {cause}")
         broker.resolver.unstarted[server.name] = cause
         return error.details.get("exit_code") is None

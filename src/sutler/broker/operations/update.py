@@ -12,6 +12,7 @@ from sutler.broker.editing.forms import LATEST, changed_form
 from sutler.broker.operations.add import establish
 from sutler.broker.operations.edit import apply_edit, draft_edit
 from sutler.broker.operations.planning import plan, request_for
+from sutler.broker.reasons import note_error
 from sutler.connectors.identifiers import unversioned
 from sutler.core.context import Context
 from sutler.core.data import Json
@@ -35,7 +36,7 @@ async def update(broker: Broker, context: Context, alias: str) -> Json:
     try:
         answer = await establish(broker, context, await _plan_update(broker, context, old))
     except SutlerError as error:
-        broker.runtime.audit.record("update", alias=alias, status=error.status, code=error.code, version=old.version)
+        broker.runtime.audit.record("update", alias=alias, **note_error(broker.runtime, error), version=old.version)
         error.message += f" {alias} stays as it was" + (f", at {old.version}." if old.version else ".")
         raise
     broker.runtime.audit.record("update", alias=alias, status="ok", previous=old.version, version=answer["version"])

@@ -55,7 +55,7 @@ async def _examine() -> list["Check"]:
         try:
             checks += [doctor.check_state(app.runtime), *doctor.check_settings(app.runtime.settings, _problems(app))]
             checks += [doctor.check_sandbox(app.runtime), *doctor.check_quarantine(app.runtime.home)]
-            checks += _check_space(app)
+            checks += [*_check_sources(app), *_check_space(app)]
             discovery = app.broker.discovery
             checks.append(await _check_registry(discovery))
             try:
@@ -73,6 +73,23 @@ def _problems(app: "App") -> list[str]:
         return [problem for told in app.broker.problems for problem in told()]
     except SutlerError:  # the state is damaged, which is a finding of its own
         return list(app.runtime.settings.problems)
+
+
+def _check_sources(app: "App") -> list["Check"]:
+    """From what has happened to them. None is started."""
+    from sutler.broker.health import health_of, reason_of
+    from sutler.hosts.doctor import Check
+
+    try:
+        app.broker.catalog.refresh()
+    except SutlerError:  # the state is damaged, which is a finding of its own
+        return []
+    sources, runtime, checks = app.broker.catalog.sources, app.runtime, []
+    for alias, health in health_of(runtime.audit, sources.values()).items():
+        if health.is_broken:
+            detail = f"{alias}: {health.sentence} {reason_of(runtime.details, health, sources[alias])}"
+            checks.append(Check("source", "warning", runtime.secrets.redact(detail.strip()), health.next))
+    return checks or [Check("sources", "ok", f"{len(sources)} connected, and none is known to be broken")]
 
 
 def _check_space(app: "App") -> list["Check"]:
