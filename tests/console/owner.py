@@ -42,7 +42,7 @@ class Page(HTMLParser):
         self.tags.append((tag, given))
         if tag == "form":
             self.forms.append((given["action"], {}))
-        elif tag == "input" and given.get("type") == "hidden":
+        elif tag == "input" and given.get("type") == "hidden" and "form" not in given:
             self.forms[-1][1][given["name"]] = given["value"]
         elif tag == "a":
             self.links.append(given["href"])

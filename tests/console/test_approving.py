@@ -31,7 +31,7 @@ def post(app, agent, board):
 async def test_once_allows_one_call_and_always_allows_more_until_it_is_revoked(owner, board, post):
     assert await post("<i>a</i>\u202e") == "needs_approval"
     page = await owner.open("/")
-    assert '"line": "<i>a</i>\\u202e"' in page.text and "i" not in dict(page.tags)
+    assert "<i>a</i>\\u202e" in page.text and "i" not in dict(page.tags)
     assert "repeat the call" in await owner.act(page.form("requests"), consent="once")
     assert [await post("<i>a</i>\u202e") for _ in range(2)] == ["ok", "needs_approval"]
     await owner.act((await owner.open("/")).form("requests"), consent="always")
@@ -62,15 +62,46 @@ async def test_an_answer_holds_only_for_what_was_shown(owner, board, post, clock
     assert await post("a") == "denied"
     clock.ahead = LIFE_SECONDS + 1
     assert (await owner.send(second, consent="once")).json()["code"] == "expired"
-    assert "has expired" in (await owner.open(second[0])).text
+    assert "expired with no answer" in (await owner.open(second[0])).text
     assert board.posts() == []
 
 
-async def test_a_long_argument_says_that_it_is_cut_and_can_be_seen_whole(owner, post):
-    await post("a" * 3000 + "MIDDLE" + "z" * 3000)
+async def test_a_very_long_argument_is_whole_on_the_requests_own_page(owner, post):
+    await post("a" * 200_000 + "MIDDLE" + "z" * 200_000)
     page = await owner.open("/")
-    assert "MIDDLE" not in page.text and "Long text is cut" in page.text
+    assert "MIDDLE" not in page.text and "See all 400,006 characters" in page.text
     assert "MIDDLE" in (await owner.open(page.form("requests")[0])).text
+
+
+def group_form(page):
+    """Its stamps stand beside the requests, outside the form."""
+    return page.form("groups")[0], {given["name"]: given["value"] for _, given in page.tags if "form" in given}
+
+
+async def test_a_groups_answer_covers_only_what_was_displayed_and_still_waits(owner, board, post):
+    for line in "abc":
+        await post(line)
+    page = await owner.open("/")
+    await post("late")
+    await owner.act(page.form("requests"), consent="deny")
+    address, stamps = group_form(page)
+    assert (await owner.send((address, dict.fromkeys(stamps, "other")), consent="once")).status_code == 409
+    assert await owner.act((address, stamps), consent="once") == "Approved 2 requests."
+    assert [await post(line) for line in ("a", "b", "c", "late")] == ["denied", "ok", "ok", "needs_approval"]
+
+
+async def test_a_file_that_changes_after_its_difference_was_shown_must_be_read_again(app, agent, owner, sutler):
+    for name in ("one/a.txt", "two/b.txt"):
+        (path := sutler.project / name).parent.mkdir()
+        path.write_text("old\n")
+        with pytest.raises(NeedsApproval):
+            await app.broker.invoker.call("fs.write", {"path": name, "content": "new\n"}, agent)
+    page = await owner.open("/")
+    assert page.text.count("- old+ new") == 2
+    assert (await owner.send(group_form(page), consent="always")).status_code == 400  # two folders, so two rules
+    path.write_text("the owner's work\n")
+    assert (await owner.send(group_form(page), consent="once")).status_code == 409
+    assert len(app.broker.guard.pending()) == 2
 
 
 async def test_a_changed_tool_shows_its_difference_and_is_released(app, agent, owner, board):
@@ -79,7 +110,7 @@ async def test_a_changed_tool_shows_its_difference_and_is_released(app, agent, o
     inbox = await owner.open("/")
     assert "board has 1 tool held back" in inbox.text
     page = await owner.act(inbox.form("review"))
-    assert '- "description": "Post a line. <img' in page.text and '+ "description": "Post two lines."' in page.text
+    assert "- description: Post a line. <img" in page.text and "+ description: Post two lines." in page.text
     await owner.act(page.form("requests"), consent="once")
     assert not app.broker.catalog.get("board", agent).held
     assert (await owner.http.get(owner.address("/waiting"))).json() == []

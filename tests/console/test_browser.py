@@ -35,7 +35,7 @@ def test_a_write_waits_is_approved_on_the_page_and_then_succeeds_once(sutler, pa
     waiting = json.loads(post("hello"))
     assert "/console" not in json.dumps(waiting) and board.posts() == []
     card = page.locator(f"#card-{waiting['reference']}")
-    expect(card).to_contain_text('"line": "hello"')
+    expect(card).to_contain_text("hello")
     before = card.bounding_box()
     other = page.locator(f"#card-{json.loads(post('other'))['reference']}")
     other_before = other.bounding_box()

@@ -83,7 +83,7 @@ def test_a_write_waits_for_the_owner_at_a_terminal_and_runs_once(sutler, notes):
     assert [item["reference"] for item in sutler.json("approvals")["requests"]] == [reference]
     assert sutler.run("approve", reference, input="y\n").returncode == 3
 
-    assert '"line": "a"' in sutler.approve(reference)
+    assert "line: a" in sutler.approve(reference)
     changed = refusal(host.invoke("notes.append", {"line": "a", "approved": True}))
     assert text(append(host, "a")) == "added"
     assert refusal(append(host, "a"))["status"] == "needs_approval"
@@ -229,7 +229,7 @@ async def test_the_hosts_own_dialog_asks_the_owner(sutler, notes, mode):
         for line in "abcd":
             await client.call_tool("capability_invoke", {"name": "notes.append", "arguments": {"line": line}})
     assert offered[1] == ["later", "once", "host", "always", "source", "deny"]
-    assert notes.lines() == ["a", "c", "d"] and len(shown) == 4 and '"line": "a"' in shown[1]
+    assert notes.lines() == ["a", "c", "d"] and len(shown) == 4 and "line: a" in shown[1]
     assert [rule["kind"] for rule in sutler.json("rule")["rules"]] == ["grant"]
 
 

@@ -17,9 +17,8 @@ async def test_changes_are_held_and_one_approval_releases_those_shown(make_desk)
     assert list(desk.review(record, *after)) == ["a", "b"]
     reference = await desk.trust(record, after[0])
     assert await desk.trust(record, after[1]) == reference
-    assert '-  "description": "Does it."' in desk.shown(reference) and '+  "description": "Now more."' in desk.shown(
-        reference
-    )
+    assert "- description: [-Does it-]." in desk.shown(reference)
+    assert "+ description: {+Now more+}." in desk.shown(reference)
     desk.guard.answer(reference, "once")
     assert await desk.trust(record, after[0]) is None
     assert desk.review(record, *after) == {}

@@ -142,7 +142,7 @@ async def test_no_text_in_an_action_can_pose_as_part_of_the_prompt(desk):
     shown = desk.shown(await post(desk, arguments, record, Intent("write", trick, detail=trick)))
     assert shown.replace("\n", "").isprintable()
     assert shown.split("\n").count("It needs you because:") == 1
-    assert "7,000 characters not shown" in shown and '"last": "seen"' in shown and "hunter2" not in shown
+    assert "Cut here, of 9,000 characters" in shown and "last: seen" in shown and "hunter2" not in shown
 
 
 @pytest.mark.parametrize(("door", "asked_again"), [(Door.CLI, True), (Door.TOOL, False)])

@@ -11,7 +11,7 @@ from sutler.core.access import Access
 from sutler.core.context import Context, Reach
 from sutler.core.data import MAX_BYTES, Json
 from sutler.core.errors import Code, SutlerError
-from sutler.core.source import Intent
+from sutler.core.source import FileWrite, Intent
 from sutler.core.tools import Group, PreparedCall, ToolGroup, bad_argument, object_schema, planned_tool
 from sutler.files.caller_paths import CallerPaths, folder_of
 from sutler.files.opening import replace_file
@@ -79,7 +79,8 @@ def _plan_write(runtime: Runtime, arguments: Json, context: Context) -> Prepared
     in_outbox = paths.in_outbox(path)
     reach = Reach(network=in_outbox and not path.is_relative_to(paths.outbox))  # a source may send what it finds there
     access, payload = Access(write=(folder_of(path),)), hashlib.sha256(bytes(path) + b"\0" + data).hexdigest()
-    intent = Intent("unmarked" if in_outbox else "write", str(path), access, payload=payload, reach=reach)
+    file = FileWrite(str(path), "" if arguments.get("encoding") == "base64" else "content")
+    intent = Intent("unmarked" if in_outbox else "write", str(path), access, payload=payload, reach=reach, file=file)
     return PreparedCall(intent, write)
 
 

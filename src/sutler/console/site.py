@@ -32,7 +32,10 @@ PAGES: dict[str, Handler] = {
     "/": approvals.page,
     "/waiting": approvals.waiting,
     "/waiting/{key}": approvals.card,
+    "/groups/{group}": approvals.group,
     "/requests/{reference}": approvals.one,
+    "/requests/{reference}/outcome": approvals.outcome,
+    "/history": approvals.history,
     "/sources": sources.page,
     "/sources/{alias}": sources.one,
     "/tool": sources.tool,
@@ -44,6 +47,7 @@ PAGES: dict[str, Handler] = {
 }
 ACTIONS: dict[str, Handler] = {
     "/requests/{reference}": approvals.answer,
+    "/groups/{group}": approvals.answer_group,
     "/sources/{alias}/review": approvals.review,
     "/sources/{alias}/verify": sources.verify,
     "/sources/{alias}/update": sources.update,

@@ -88,6 +88,7 @@ class Context(msgspec.Struct, kw_only=True):
     host: str  # one connection or command; "token:NAME" or "token:NAME/SESSION" over HTTP
     project: Path | None
     door: Door
+    client: str = ""  # the name that the host gives itself, such as "claude-code"; only to show
     is_command: bool = False  # the caller is a `sutler` command, whose process ends with its answer
     tenant: str = ""  # whose results, approvals, recipes and events it has; "" for the owner's own hosts and commands
     token: str = ""  # the name of the token that it came with

@@ -65,6 +65,14 @@ class Listing(msgspec.Struct, frozen=True):
     probes: bool = False  # whether verification may try its harmless capabilities
 
 
+class FileWrite(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A file that a call would write whole, so that the owner can be shown how it changes."""
+
+    path: str
+    argument: str = ""  # the one that holds its new text,
+    text: str | None = None  # or else that text. With neither, what is written is not text
+
+
 class Intent(msgspec.Struct, frozen=True):
     """What one call would do. The guard decides from this, never from the kind of source."""
 
@@ -78,6 +86,8 @@ class Intent(msgspec.Struct, frozen=True):
     reach: Reach | None = None  # whether this very call reads files or sends, where that differs from its capability
     url: str = ""  # that it requests, if any
     safe_by_protocol: bool = False  # an HTTP GET or HEAD, which reads whatever its source says of it
+    file: FileWrite | None = None
+    summary: str = ""  # what it does, for a tool that has no definition yet
 
     @classmethod
     def http(

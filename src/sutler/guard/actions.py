@@ -27,6 +27,8 @@ def add_action(record: SourceRecord, source: Privileges, needs: Sequence[Need], 
         source,
         kind="add",
         reasons=tuple(need.reason for need in needs),
+        summary=record.description,
+        of_source=tuple(needs),
         writes_ask=writes_ask,
         grant=grant_for(record, source, needs, project, autonomy),
         rule=calls_rule(record, source, ("*",)) if writes_ask else None,
@@ -59,6 +61,10 @@ def call_action(
         arguments=arguments,
         detail=intent.detail,
         payload=intent.payload,
+        summary=intent.summary or capability.description,
+        file=intent.file,
+        of_source=tuple(of_source),
+        of_call=tuple(of_call),
         reasons=tuple(need.reason for need in (*of_source, *of_call)),
         grant=grant,
         rule=rule if len(of_call) > len(permits) and ALWAYS_ASKS not in of_call else None,
@@ -70,11 +76,13 @@ def call_action(
 
 def definition_action(record: SourceRecord, source: Privileges, wanted: Held, others: Sequence[Held]) -> Action:
     """An update often changes many tools, so one request shows as many as can be read at once."""
+    from sutler.guard.description import definition_block
+
     everything = sorted([wanted, *(item for item in others if item.name != wanted.name)], key=lambda item: item.name)
     page: list[Held] = []
     lines = 0
     for item in everything:
-        size = len(item.difference())
+        size = len(definition_block(item).lines)
         if page and lines + size > MAX_HELD_LINES:
             if wanted in page:
                 break

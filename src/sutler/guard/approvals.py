@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,11 +15,14 @@ from sutler.core.source import builtin_record
 from sutler.guard import denials
 from sutler.guard.notifications import tell_owner
 from sutler.guard.pins import Pins
-from sutler.guard.prompts import choices, headline, question
+from sutler.guard.prompts import choices, description_of, headline, question
 from sutler.guard.requests import DENIED_BEFORE, LIFE_SECONDS, Action, ApprovalRequest, Requests, key_of
-from sutler.guard.rules import Rule, Rules
+from sutler.guard.rules import Rule, Rules, unmet
 from sutler.guard.sessions import is_session
 from sutler.runtime import Runtime
+
+if TYPE_CHECKING:
+    from sutler.guard.description import Description
 
 CLOSED: dict[str, str] = {  # the states in which a request takes no answer, each also an error code
     Code.EXPIRED: "has expired",
@@ -35,6 +40,14 @@ class Approvals:
         self._runtime = runtime
         self._rules = rules
         self._pins = pins
+        rules.on_added = self._close_covered
+
+    def describe(self, request: ApprovalRequest) -> "Description":
+        """For the console and the owner's terminal only, since it may quote a file that the agent cannot read."""
+        from sutler.guard.replaced_file import replaced_file
+
+        request = replace(request, action=self.requests.redacted(request.action))
+        return description_of(request, None if request.state in CLOSED else replaced_file(request, self._runtime))
 
     def denials_of(self, action: Action, context: Context, schema: Json | None = None) -> list[ApprovalRequest]:
         """The owner's denials that stand against this action. `schema` is that of a call's arguments."""
@@ -71,10 +84,10 @@ class Approvals:
             return
         summary = _summary(action)
         if context.confirm and (request.state == "pending" or context.door == Door.CLI):
-            consent = None
+            consent, shown = None, self.describe(request) if context.is_command else description_of(request)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(request.expires - self._runtime.clock()):
-                    consent = await context.confirm(question(request, context.is_command))
+                    consent = await context.confirm(question(shown, context.is_command))
             request = await self._runtime.store.write(self._take_answer, request, consent, key, action, context)
             if request is None:
                 return
@@ -126,11 +139,38 @@ class Approvals:
                     self.requests.save(replace(request, state="expired"))
         return rule
 
+    def answer_together(self, references: Sequence[str], consent: Consent) -> int:
+        """One answer to those of these calls that still wait, and their number. A rule from one may close the next."""
+        with self._runtime.store.transaction():
+            waiting = [reference for reference in references if self.requests.get(reference).state == "pending"]
+            for reference in waiting:
+                if self.requests.get(reference).state == "pending":
+                    self.answer(reference, consent)
+        return len(waiting)
+
     def lift_denials(self, add: Action, project: str) -> None:
         """The owner has consented to this add without a request, by giving it a secret."""
         for request in self.requests.answers(add):
             if request.state == "denied" and denials.is_about(request, add, project):
                 self.requests.save(replace(request, state="expired"))
+
+    def _close_covered(self, rule: Rule) -> None:
+        """A request that the new rule allows waits no longer: repeating its call needs no answer."""
+        for request in self.requests.pending():
+            is_other = request.action.identity == rule.identity and request.reference != rule.reference
+            if is_other and self._is_covered(request):
+                expires = self._runtime.clock() + LIFE_SECONDS
+                self.requests.save(replace(request, state="settled", covered_by=rule.id, expires=expires))
+                self.requests.audit("approve", request, status="covered", rule=rule.id)
+
+    def _is_covered(self, request: ApprovalRequest) -> bool:
+        action, rules = request.action, self._rules.of(request.action.identity)
+        if action.overrides or action.asks_each_time or not (action.of_source or action.of_call):
+            return False
+        project = Path(request.project) if request.project else None
+        asker = Context(host=request.host, project=project, door=request.door, run=request.run, tenant=request.tenant)
+        lacking = unmet(action.of_source, rules, None, asker) + unmet(action.of_call, rules, action.capability, asker)
+        return not lacking
 
     def _close_denials(self, answered: ApprovalRequest) -> None:
         """The owner's newest answer about an action replaces their earlier denials of it."""
@@ -171,7 +211,10 @@ class Approvals:
     ) -> ApprovalRequest | None:
         """While the dialog was open, the request may have been answered elsewhere, or spent by an identical call."""
         with self._runtime.store.transaction():
-            if consent is None and self.requests.get(shown.reference).state == "settled":
+            now = self.requests.get(shown.reference)
+            if consent is None and now.state == "settled" and not now.covered_by:
+                return None
+            if consent is None and now.covered_by and self._is_covered(now) and not self.denials_of(action, context):
                 return None
             if consent and self.answer(self.requests.open(key, action, context).reference, consent).state == "settled":
                 return None

@@ -1,6 +1,5 @@
 """Pins: the tool definitions that are trusted. A new one is pinned if it is clean; a changed one needs the owner."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
@@ -28,20 +27,6 @@ class Held(msgspec.Struct, frozen=True):
         changed = ["Its definition changed since it was verified."] if self.pinned is not None else []
         found = (text if text == DENIED else f"A static check found: {text}" for text in self.findings)
         return " ".join([*changed, *found])
-
-    def difference(self) -> list[str]:
-        """Lines that start with "+", "-" or a space."""
-        import difflib
-
-        if self.pinned is None:
-            return [f"+{line}" for line in _lines(self.definition)]
-        lines = list(difflib.unified_diff(_lines(self.pinned), _lines(self.definition), lineterm="", n=2))[2:]
-        shown = [" …" if line.startswith("@@") else line for line in lines[1:]]
-        return shown or [" The text is the same, but whether it only reads has changed."]
-
-
-def _lines(definition: Json) -> list[str]:
-    return json.dumps(definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
 
 
 def fingerprint(capability: Capability) -> str:

@@ -2,19 +2,24 @@
 
 import json
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from sutler.core.access import Access
 from sutler.core.context import Consent, Question, word_for
 from sutler.core.text import visible
 from sutler.guard.policy import FINDING, GAP, INSTALL, PERMIT, SECRET
-from sutler.guard.requests import Action, ApprovalRequest, shortened
+from sutler.guard.requests import Action, ApprovalRequest
 from sutler.guard.rules import RUN, Rule
 from sutler.guard.sessions import is_session
 from sutler.guard.tokens import name_in
 
-MAX_SHOWN_TEXT = 2000  # of one argument, unless all is asked for
+if TYPE_CHECKING:
+    from sutler.guard.blocks import Block
+    from sutler.guard.description import Description
+
+ARGUMENT_ROWS = 40  # that a call's arguments share, unless all is asked for
+SUMMARY_ROWS = 5
 HERE = "this project and its worktrees"
 OFFLINE_CALLS = "all its calls, writes too, while it has no network and no secret"
 
@@ -30,20 +35,59 @@ def headline(action: Action) -> str:
     return _line(f"trust the definition of {names} in {action.alias}")
 
 
+def description_of(request: ApprovalRequest, replaced: "Block | None" = None) -> "Description":
+    """Without `replaced` it is fit for a host. `Guard.describe` gives the owner's, with how a file would change."""
+    from sutler.guard import blocks, description
+
+    action = request.action
+    return description.Description(
+        reference=request.reference,
+        headline=headline(action),
+        asker=description.asker_of(request),
+        summary=description.summary_of(action),
+        reasons=() if action.held else tuple(map(_line, action.reasons)),
+        facts=facts(action, request.project),
+        arguments=tuple(blocks.argument_blocks(action.arguments)),
+        replaced=replaced,
+        details=tuple(_details(action)),
+        choices=choices(request),
+    )
+
+
+def _details(action: Action) -> Iterator["Block"]:
+    from sutler.guard.blocks import text_block
+    from sutler.guard.description import definition_block
+
+    if action.detail:
+        yield text_block("Detail", action.detail)
+    for part in action.parts:
+        yield text_block(part.alias, "\n".join(_labelled(_part_facts(part)) + [part.detail] * bool(part.detail)))
+    yield from map(definition_block, action.held)
+
+
 def prompt(request: ApprovalRequest, *, full: bool = False, offer: Mapping[Consent, str] | None = None) -> str:
+    return text_of(description_of(request), full=full, offer=offer)
+
+
+def text_of(shown: "Description", *, full: bool = False, offer: Mapping[Consent, str] | None = None) -> str:
     """It ends in the answers of `offer`, by default all that can be given, and what each would allow."""
-    lines = [f"Request {request.reference}: {headline(request.action)}", ""]
-    lines += [describe(request.action, request.project, full=full), ""]
-    answers = choices(request) if offer is None else offer
+    lines = [f"Request {shown.reference}: {shown.headline}", f"Asked by {shown.asker}.", ""]
+    lines += _block(shown.summary, None if full else SUMMARY_ROWS) if shown.summary else []
+    lines += [f"  {line}" for line in _labelled(shown.facts)]
+    rows = None if full else max(SUMMARY_ROWS, ARGUMENT_ROWS // max(1, len(shown.arguments)))
+    lines += ["  Arguments:"] * bool(shown.arguments)
+    lines += [f"  {line}" for block in shown.arguments for line in _block(block, rows)]
+    lines += _block(shown.replaced, None if full else ARGUMENT_ROWS) if shown.replaced else []
+    lines += [line for block in shown.details for line in _block(block, None)]
+    answers = shown.choices if offer is None else offer
+    lines += [*_reasons(shown.reasons), ""]
     return "\n".join(lines + [f"  {word_for(consent):<8}{meaning}" for consent, meaning in answers.items()])
 
 
-def question(request: ApprovalRequest, is_command: bool) -> Question:
+def question(shown: "Description", is_command: bool) -> Question:
     """For asking in place. A command is no host that could disconnect."""
-    offer = choices(request)
-    if is_command:
-        offer.pop("host", None)
-    asked = Question(prompt(request, offer=offer))
+    offer = {consent: text for consent, text in shown.choices.items() if not (is_command and consent == "host")}
+    asked = Question(text_of(shown, offer=offer))
     asked.answers = tuple(offer)
     return asked
 
@@ -76,33 +120,15 @@ def _scope(action: Action, project: str) -> str:
     return f"The folders are granted {where}{rest}."
 
 
-def describe(action: Action, project: str, *, full: bool = False) -> str:
-    lines = [f"  {label + ':':<11}{value}" for label, value in facts(action, project).items()]
-    if action.kind == "call":
-        arguments = action.arguments if full else shortened(action.arguments, MAX_SHOWN_TEXT)
-        lines += ["  Arguments:", *_quoted(json.dumps(arguments, indent=2, ensure_ascii=False).split("\n"))]
-        if arguments != action.arguments:
-            lines.append("  Long text is cut here: `sutler approve --full` shows more.")
-    if action.detail:
-        lines += ["  Detail:", *_quoted(action.detail.split("\n"))]
-    for part in action.parts:
-        lines += ["", f"  {_line(part.alias)}", *_part(part)]
-    for item in action.held:
-        lines += ["", f"  {_line(item.name)}: {_line(item.why)}", *_quoted(item.difference())]
-    if action.reasons and not action.held:
-        lines += ["", "It needs you because:", *(f"  - {_line(reason)}" for reason in action.reasons)]
-    return "\n".join(lines)
+def describe(action: Action, project: str) -> str:
+    """An add that has no request, as when the owner gives it a secret."""
+    return "\n".join([*(f"  {line}" for line in _labelled(facts(action, project))), *_reasons(action.reasons)])
 
 
-def part_facts(part: Action) -> dict[str, str]:
+def _part_facts(part: Action) -> dict[str, str]:
     """As `facts`, without those that the whole request states."""
     known = {label: value for label, value in facts(part, "").items() if label not in ("Project", "Scope")}
     return known | ({"Allows": OFFLINE_CALLS} if part.grant and part.grant.covers_calls else {})
-
-
-def _part(part: Action) -> list[str]:
-    lines = [f"  {label + ':':<11}{value}" for label, value in part_facts(part).items()]
-    return [f"  {line}" for line in (*lines, *_quoted(part.detail.split("\n") if part.detail else []))]
 
 
 def choices(request: ApprovalRequest) -> dict[Consent, str]:
@@ -187,5 +213,22 @@ def _line(text: Any) -> str:
     return visible(str(text), keep="")
 
 
-def _quoted(lines: list[str]) -> list[str]:
-    return [f"    | {_line(line.expandtabs(4))}" for line in lines]
+def _labelled(known: Mapping[str, str]) -> list[str]:
+    return [f"{label + ':':<11}{value}" for label, value in known.items()]
+
+
+def _reasons(reasons: Sequence[str]) -> list[str]:
+    return ["", "It needs you because:", *(f"  - {_line(reason)}" for reason in reasons)] if reasons else []
+
+
+def _block(block: "Block", rows: int | None) -> list[str]:
+    """A bar starts each line that is not ours. Changed words are marked as `git diff --word-diff` marks them."""
+    start = block.start(rows) if rows else None
+    if not (start or block.note) and len(block.lines) == 1 and not block.lines[0].sign:
+        return [f"  {block.title}: {block.lines[0].text}"]
+    lines = [f"  {block.title}: {block.note}".rstrip()]
+    for line in start or block.lines:
+        marked = "{{+{}+}}" if line.sign == "+" else "[-{}-]"
+        text = "".join(marked.format(words.text) if words.changed else words.text for words in line.words)
+        lines.append(f"    | {line.sign}{' ' * bool(line.sign)}{text}")
+    return lines + [f"    Cut here, of {block.size}. `sutler approve --full` and the console show all."] * bool(start)

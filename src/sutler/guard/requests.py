@@ -10,8 +10,10 @@ from sutler.core.access import NO_ACCESS, Access
 from sutler.core.context import Consent, Context, Door
 from sutler.core.data import Json, decode, digest, encode
 from sutler.core.errors import Code, SutlerError, not_found
+from sutler.core.source import FileWrite
 from sutler.guard import tokens
 from sutler.guard.pins import Held
+from sutler.guard.policy import Need
 from sutler.guard.rules import Rule
 from sutler.runtime import Runtime
 from sutler.storage.token_migration import token_in
@@ -21,8 +23,7 @@ CLOCK_SLACK_SECONDS = 60  # a small correction of the clock ends no request
 MAX_PENDING = 100
 TOKEN_PENDING = 25  # so that one token cannot keep the others from asking
 KEPT_SECONDS = 24 * 3600  # so that an old reference is explained, not unknown
-MAX_STORED_TEXT = 200_000  # of one argument; the approval is bound to all of it
-
+MAX_CLIENT_NAME = 100
 
 DENIED_BEFORE = "You denied this earlier, so no rule allows it. Approving takes that denial back."
 
@@ -59,6 +60,12 @@ class Action(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     rule: Rule | None = None  # made by "host" and "always"; for all calls, by "run" and "source"
     parts: tuple["Action", ...] = ()  # for a set-up: its adds. Approving it makes the grant of each
 
+    # No approval is bound to these.
+    summary: str = ""  # what it does, as its source says
+    file: FileWrite | None = None
+    of_source: tuple[Need, ...] = ()  # what rules must meet, for the source
+    of_call: tuple[Need, ...] = ()  # and for this call, so that it needs no answer
+
     @property
     def name(self) -> str:
         return f"{self.alias}.{self.capability}" if self.capability else self.alias
@@ -72,6 +79,7 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
     host: str
     project: str
     door: Door
+    client: str = ""  # see `Context.client`
     run: str = ""  # of the script or written tool that asked last
     tenant: str = ""
     token: str = ""
@@ -81,14 +89,19 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
     state: State = "pending"
     consent: Consent | None = None
     rule: Rule | None = None  # the rule for calls that the answer made
+    covered_by: str = ""  # the id of the later rule that settled it, with no answer
 
 
 def key_of(action: Action, context: Context) -> str:
     """Equal for those who may spend each other's approvals: all in one project, except holders of different tokens."""
     reasons = tuple(reason for reason in action.reasons if reason != DENIED_BEFORE)  # approving removes that one
-    return digest(
-        [replace(action, reasons=reasons, payload="", overrides=()), str(context.project or ""), context.tenant]
-    )
+    bound = replace(_without_notes(action), reasons=reasons, payload="", overrides=())
+    return digest([bound, str(context.project or ""), context.tenant])
+
+
+def _without_notes(action: Action) -> Action:
+    parts = tuple(map(_without_notes, action.parts))
+    return replace(action, summary="", file=None, of_source=(), of_call=(), parts=parts)
 
 
 def target_of(kind: str, capability: str = "") -> str:
@@ -119,6 +132,11 @@ class Requests:
     def pending(self) -> list[ApprovalRequest]:
         return self._select("state = 'pending' AND expires > ?", self._runtime.clock())
 
+    def closed(self, skip: int, count: int) -> list[ApprovalRequest]:
+        """Those that wait no longer, the latest first."""
+        condition, order = "state != 'pending' OR expires <= ?", "expires DESC, rowid DESC LIMIT ? OFFSET ?"
+        return self._select(condition, self._runtime.clock(), count, skip, order=order)
+
     def has_answers(self, target: str) -> bool:
         """Whether a denial or an unused approval exists for any source's capability of this name."""
         query = f"SELECT 1 FROM requests WHERE target = ? AND {_ANSWERED} LIMIT 1"
@@ -143,10 +161,11 @@ class Requests:
             self._check_limits(context.token)
             request = ApprovalRequest(
                 reference=os.urandom(5).hex(),
-                action=self._fit_to_store(action),
+                action=self.redacted(action),
                 host=context.host,
                 project=str(context.project or ""),
                 door=context.door,
+                client=self._runtime.secrets.redact(context.client)[:MAX_CLIENT_NAME],
                 run=context.run,
                 tenant=context.tenant,
                 token=context.token,
@@ -198,10 +217,10 @@ class Requests:
             message = f"{TOKEN_PENDING} requests of this token are waiting for the owner already."
             raise SutlerError(Code.TOO_MANY_REQUESTS, message, next)
 
-    def _select(self, condition: str, *parameters: Any) -> list[ApprovalRequest]:
+    def _select(self, condition: str, *parameters: Any, order: str = "rowid") -> list[ApprovalRequest]:
         now, requests = self._runtime.clock(), []
         for state, stored in self._store.rows(
-            f"SELECT state, request FROM requests WHERE {condition} ORDER BY rowid", *parameters
+            f"SELECT state, request FROM requests WHERE {condition} ORDER BY {order}", *parameters
         ):
             request = msgspec.convert(decode(stored), ApprovalRequest)
             expired = request.expires <= now and state in ("pending", "approved")
@@ -217,24 +236,15 @@ class Requests:
             statement = "UPDATE requests SET target = ?, subject = ?, request = ? WHERE reference = ?"
             self._store.rows(statement, *row, request.reference)
 
-    def _fit_to_store(self, action: Action) -> Action:
+    def redacted(self, action: Action) -> Action:
         redact = self._runtime.secrets.redact
         return replace(
             action,
-            arguments=shortened(redact(action.arguments), MAX_STORED_TEXT),
+            arguments=redact(action.arguments),
             settings=redact(action.settings),
             detail=redact(action.detail),
             destination=redact(action.destination),
-            parts=tuple(map(self._fit_to_store, action.parts)),
+            summary=redact(action.summary),
+            file=action.file and replace(action.file, text=redact(action.file.text)),
+            parts=tuple(map(self.redacted, action.parts)),
         )
-
-
-def shortened(value: Any, limit: int) -> Any:
-    """Long strings lose their middle, and say so. No field is ever left out."""
-    if isinstance(value, dict):
-        return {key: shortened(inner, limit) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [shortened(inner, limit) for inner in value]
-    if isinstance(value, str) and len(value) > limit:
-        return f"{value[: limit // 2]} … [{len(value) - limit:,} characters not shown] … {value[-limit // 2 :]}"
-    return value

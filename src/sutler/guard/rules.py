@@ -1,7 +1,7 @@
 """Grants and rules: the owner's lasting answers. Each is bound to a source's identity, and can be revoked."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -106,6 +106,7 @@ class Rules:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
+        self.on_added: Callable[[Rule], None] = lambda _: None  # called within the transaction that adds one
         self.sessions = OpenSessions(runtime.home.locks)
 
     def of(self, identity: str) -> list[Rule]:
@@ -145,6 +146,7 @@ class Rules:
             rule = replace(rule, id=f"r-{os.urandom(3).hex()}", made=now)
             row = rule.id, rule.identity, rule.host, rule.until, msgspec.json.encode(rule)
             self._store.rows("INSERT INTO rules VALUES (?, ?, ?, ?, 0, ?)", *row)
+            self.on_added(rule)
         self._audit("added", rule)
         return rule
 

@@ -85,7 +85,7 @@ class Dispatcher:
             raise jsonrpc.refuse(mcp.NO_METHOD, f"Method not found: {method[:100]}")
         if method == "initialize":
             self.session.abilities = mcp.member(params, "capabilities")
-            self.session.client_name = str(mcp.member(params, "clientInfo").get("name"))
+            self.session.client_name = str(mcp.member(params, "clientInfo").get("name") or "")
         if modern and "requestState" in params:
             self._unpark(method, params).resume(id, params, send)
             return

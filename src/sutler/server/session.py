@@ -113,6 +113,7 @@ class Session:
             self._base,
             project=exchange.project if self._roots_count and "roots" in abilities else self._project,
             door=door,
+            client=str(mcp.member(meta, mcp.CLIENT_INFO).get("name") or "") if exchange.modern else self.client_name,
             progress=exchange.progress,
             ask=exchange.ask,
             notify=exchange.notify,

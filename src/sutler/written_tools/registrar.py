@@ -48,7 +48,8 @@ class ToolRegistrar:
             reasons.append("It runs code on this machine.")
         if reach == Reach(True, True) and (with_reach or reasons):
             reasons.append(BOTH)
-        return intent_for(self._runtime, tool.full_name, code_hash, tool.effect, reasons, _shown(tool), NO_ACCESS)
+        intent = intent_for(self._runtime, tool.full_name, code_hash, tool.effect, reasons, _shown(tool), NO_ACCESS)
+        return replace(intent, summary=tool.description) if intent.grant else intent
 
     async def call(self, tool: Tool, arguments: Json, context: Context) -> Json:
         program = await self.runner.program(tool.full_name, tool.language, tool.code, context, tree=tool.tree)
@@ -121,7 +122,8 @@ class ToolRegistrar:
 
     def _grant_to_send(self, tool: Tool, readers: Collection[str], sender: Callee, context: Context) -> Intent:
         """The same grant that its declarations ask for, as what it leads to stands at this moment."""
-        return grant_for(tool.full_name, reach_and_hash(self._caller, tool.callee, context)[1], BOTH, _shown(tool))
+        intent = grant_for(tool.full_name, reach_and_hash(self._caller, tool.callee, context)[1], BOTH, _shown(tool))
+        return replace(intent, summary=tool.description)
 
     async def _without_code(self, tool: Tool, definitions: Json, context: Context) -> Json:
         missing, why = self._missing(tool, context), "With `examples`, a configured model would write it."

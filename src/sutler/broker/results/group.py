@@ -18,7 +18,7 @@ from sutler.core.data import Json, dumps, file_digest
 from sutler.core.errors import Code, SutlerError
 from sutler.core.large_json import parsed
 from sutler.core.mcp import member
-from sutler.core.source import Intent
+from sutler.core.source import FileWrite, Intent
 from sutler.core.tools import LocalTool, PreparedCall, ToolGroup, bad_argument, object_schema, planned_tool
 from sutler.files.caller_paths import CallerPaths
 from sutler.files.documents import is_document, is_visible
@@ -42,6 +42,7 @@ SAVE_SCHEMA = object_schema(
     },
 )
 SHOWN_BYTES = 2000
+COMPARED_BYTES = 200_000
 
 Opener = Callable[[], BinaryIO]
 
@@ -97,9 +98,11 @@ def plan_save(runtime: Runtime, handles: Handles, arguments: Json, context: Cont
         with opened() as file:
             digest, size = file_digest(file), file.seek(0, os.SEEK_END)
             file.seek(0)
-            start = file.read(SHOWN_BYTES).decode(errors="replace")
+            head = file.read(COMPARED_BYTES)
+        start, text = head[:SHOWN_BYTES].decode(errors="replace"), head.decode(errors="replace")
+        is_text = replaces and size == len(head) and "\0" not in text and "\ufffd" not in text
         detail = f"{'It replaces a file. ' * replaces}{size:,} bytes, digest {digest[:16]}:\n{start}"
-        intent = Intent("write", str(path), detail=detail)
+        intent = Intent("write", str(path), detail=detail, file=FileWrite(str(path), text=text if is_text else None))
 
     async def save(_: Context) -> Json:
         with opened() as file:
