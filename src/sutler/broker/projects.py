@@ -4,6 +4,7 @@ There it has the folders of its latest add, with the caller's project in place o
 them as about any others, so reading is free and more asks. It never runs there with fewer.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,6 +72,19 @@ def follow(record: SourceRecord, project: Path | None, home: Home) -> tuple[Sour
             return bare, Lack(Code.NOT_GRANTED, message, f"To give it new data, {add_again}")
         bare = _having_seen(record, here, access).within(project)  # the owner is asked for files with network
     return replace(bare, access=access), None
+
+
+def access_by_project(
+    record: SourceRecord, project: Path | None, home: Home, is_granted: Callable[[SourceRecord], bool]
+) -> dict[str, Access | None]:
+    """What it really has in this project, and then in each other where it was given folders. None: it must ask."""
+    others = [record.project] * bool(record.access.folders) + list(record.grants_by_project)
+    found: dict[str, Access | None] = {}
+    for place in dict.fromkeys([str(project or ""), *others]):
+        there, lack = follow(record, Path(place) if place else None, home)
+        runs = (not lack or lack.only_for_paths) and is_granted(replace(there, project=place))
+        found[place] = there.access if runs else None
+    return found
 
 
 async def note_arrival(runtime: Runtime, catalog: Catalog, rules: Rules, run_as: SourceRecord) -> None:

@@ -1,13 +1,14 @@
 """The authorise step of every add and call: what needs the owner passes only by an approval, a rule or a setting."""
 
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from sutler.core.access import NO_ACCESS
-from sutler.core.context import Context
+from sutler.core.context import Context, Door
 from sutler.core.data import Json
 from sutler.core.errors import Missing, NeedsInput, SutlerError
 from sutler.core.namespaces import short_name
@@ -350,6 +351,13 @@ class Guard:
     def draft_rule(self, record: SourceRecord, pattern: str) -> Rule:
         """A rule for calls to this source as it is now, for the owner to complete and hand to `rules.add`."""
         return replace(actions.calls_rule(record, self._privileges.inspect(record)[1], (pattern,)), by="owner")
+
+    def is_granted(self, record: SourceRecord) -> bool:
+        """Whether it may run in its `project` with its access. If not, as after a revoke, every call asks first."""
+        identity, source = self._privileges.inspect(record)
+        needs = policy.source_needs(self._autonomy, source, record.project)
+        context = Context(host="", project=Path(record.project) if record.project else None, door=Door.CONSOLE)
+        return not unmet(needs, self._rules_for(record, identity), None, context)
 
     def host_gone(self, host: str) -> None:
         self._runtime.store.write_soon(self.rules.end_host, host)

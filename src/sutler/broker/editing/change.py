@@ -1,9 +1,10 @@
 """What the owner asks to change in a source, and the difference that it would make."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -98,6 +99,16 @@ class Line(msgspec.Struct, frozen=True):
     after: str | None
     name: str = ""  # of a setting
 
+    @property
+    def sign(self) -> str:
+        return "+" if self.before is None else "-" if self.after is None else "~"
+
+    @property
+    def text(self) -> str:
+        values = [one for one in (self.before, self.after) if one is not None]
+        text = "the public internet" if (self.aspect, values) == (Aspect.NETWORK, ["*"]) else " → ".join(values)
+        return f"{self.name} = {text}" if self.name else text
+
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
     """What an edit would do, for the owner to read. It holds no secret's value."""
@@ -109,8 +120,8 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-def lines_between(old: SourceRecord, new: SourceRecord, origins: tuple[str, str]) -> tuple[Line, ...]:
-    """`origins` are theirs, as they may be shown."""
+def lines_between(old: SourceRecord, new: SourceRecord, origins: tuple[str, str], *, granted: bool) -> tuple[Line, ...]:
+    """`origins` are theirs, as they may be shown. Unless `old` is still `granted`, all access of `new` is added."""
     single = {
         Aspect.SOURCE: origins,
         Aspect.VERSION: (old.version, new.version or ("the newest" if new.kind == "package" else old.version)),
@@ -127,11 +138,25 @@ def lines_between(old: SourceRecord, new: SourceRecord, origins: tuple[str, str]
     }
     for aspect, (before, after) in several.items():
         lines += [Line(aspect, one, None) for one in before if one not in after]
-        lines += [Line(aspect, None, one) for one in after if one not in before]
+        kept = before if granted or aspect == Aspect.TOOLS else ()
+        lines += [Line(aspect, None, one) for one in after if one not in kept]
     for name in old.settings | new.settings:
         if (values := (old.settings.get(name), new.settings.get(name)))[0] != values[1]:
             lines.append(Line(Aspect.SETTING, _shown(values[0], old), _shown(values[1], old), name))
     return tuple(lines)
+
+
+def shown_settings(record: SourceRecord, redact: Callable[[Any], Any]) -> Json:
+    """With a mask for each value, or word among its arguments, that may hold a secret."""
+
+    def shown(value: object) -> object:
+        is_plain = not value or (redact(value) == value and MASK not in str(_shown(value, record)))
+        return value if is_plain else MASK
+
+    settings = {name: shown(value) for name, value in record.settings.items() if name != "args"}
+    if args := record.settings.get("args"):
+        settings["args"] = [word if shown([word]) != MASK else MASK for word in args]
+    return settings
 
 
 def _shown(value: object, record: SourceRecord) -> str | None:

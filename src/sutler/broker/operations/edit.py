@@ -46,11 +46,12 @@ class Draft(msgspec.Struct, frozen=True):
     old: SourceRecord
     new: SourceRecord
     generation: int  # of the source that it was made from
+    grants_again: bool = False  # its grant is gone, and the edit would give it a new one
 
     @property
     def restarts(self) -> bool:
         """False if only tools are switched."""
-        return replace(self.new, tool_rules=self.old.tool_rules) != self.old
+        return self.grants_again or replace(self.new, tool_rules=self.old.tool_rules) != self.old
 
 
 async def draft_edit(broker: Broker, context: Context, alias: str, change: Change) -> Draft:
@@ -69,14 +70,16 @@ async def draft_edit(broker: Broker, context: Context, alias: str, change: Chang
         notes += _data_notes(broker, old, new) if new is not old else []
     new = replace(new, tool_rules=_switched(stored, change), mount=old.mount)
     names = broker.runtime.secrets.names(old.identity)
+    again = replace(change, off=(), ask=(), on=()) != Change() and not broker.guard.is_granted(old)
+    notes += ["It has no grant now. This gives it a new one."] * again
     difference = Difference(
         alias=old.alias,
-        lines=lines_between(old, new, (shown_origin(old), shown_origin(new))),
+        lines=lines_between(old, new, (shown_origin(old), shown_origin(new)), granted=not again),
         secrets=tuple("its login" if name.startswith(LOGIN) else name for name in names),
         notes=tuple(notes),
     )
-    draft = Draft(difference, old, new, stored.generation)
-    reasons = await _reasons(broker, context, old, new) if draft.restarts else ()
+    draft = Draft(difference, old, new, stored.generation, again)
+    reasons = await _reasons(broker, context, draft) if draft.restarts else ()
     return replace(draft, difference=replace(difference, reasons=reasons))
 
 
@@ -175,10 +178,11 @@ def _data_notes(broker: Broker, old: SourceRecord, new: SourceRecord) -> list[st
     return list(filter(None, notes))
 
 
-async def _reasons(broker: Broker, context: Context, old: SourceRecord, new: SourceRecord) -> tuple[str, ...]:
-    """What the new form needs of the owner, and the old one did not."""
+async def _reasons(broker: Broker, context: Context, draft: Draft) -> tuple[str, ...]:
+    """What the new form needs of the owner, and the old one does not have."""
+    old, new = draft.old, draft.new
     was, now = [await broker.guard.part_for(record, _in_project(context, new)) for record in (old, new)]
-    reasons = [reason for reason in now.reasons if reason not in was.reasons]
+    reasons = [reason for reason in now.reasons if draft.grants_again or reason not in was.reasons]
     if any(rule.calls for rule in broker.guard.rules.of(old.identity)):
         reasons += ["The calls that run without asking still do."] * (not covers(old.access, new.access))
     elif now.grant and now.grant.covers_calls and not broker.runtime.secrets.names(old.identity):

@@ -141,10 +141,7 @@ async def offer_sandbox(run: Run, aliases: Sequence[str], *, wanted: bool | None
 def show_difference(difference: "Difference") -> None:
     say(f"{difference.alias}:" if difference.lines else f"{difference.alias} is like that already.")
     for line in difference.lines:
-        sign = "+" if line.before is None else "-" if line.after is None else "~"
-        values = (value for value in (line.before, line.after) if value is not None)
-        text = " → ".join("the public internet" if (line.aspect, one) == ("network", "*") else one for one in values)
-        say(f"  {sign} {line.aspect:<8} {f'{line.name} = ' if line.name else ''}{text}")
+        say(f"  {line.sign} {line.aspect:<8} {line.text}")
     kept = [f"It keeps {', '.join(difference.secrets)}."] if difference.secrets else []
     for sentence in (*kept, *difference.reasons, *difference.notes) if difference.lines else ():
         say(f"  {sentence}")
