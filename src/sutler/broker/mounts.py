@@ -16,6 +16,7 @@ from sutler.files.repositories import main_folder
 from sutler.storage.store import Store
 
 MOUNT_BYTES = 16_000
+TOKEN_BYTES = 4  # a rough figure, for a warning
 MAX_NAME = 51  # hosts allow 64 characters with their own prefix, the longest being "mcp__sutler__"
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _MCP_NAME = re.compile(r"[A-Za-z0-9_.-]+")
@@ -44,6 +45,21 @@ def mounted_sources(
             free, free_bytes = free - stored.total, free_bytes - stored.definition_bytes
             chosen.append(stored)
     return chosen
+
+
+def mount_warning(stored: CatalogEntry, settings: Settings) -> str:
+    """What mounting it would cost, if that is more than Sutler mounts unasked. Otherwise empty."""
+    if stored.record.mount.mode == "owner" or settings.mount == "never":
+        return ""
+    if stored.total <= settings.mount_limit and stored.definition_bytes <= _byte_limit(settings):
+        return ""
+    size = stored.definition_bytes
+    return (
+        f"Mounting {stored.record.alias} adds {stored.total:,} tools to every host's list, in every project. "
+        f"Their definitions are {size / 1000:,.0f} kB, or about {round(size // TOKEN_BYTES, -2):,} tokens of the "
+        "agent's context at every step, unless its host loads tools on demand. The agent can find and call them "
+        "without a mount. To mount only a few, switch the others off first."
+    )
 
 
 def used_in(mount: Mount, project: Path | None) -> Mount:

@@ -6,7 +6,8 @@ import typer
 
 from sutler.cli.options import hosts_option, json_option, pairs_option
 from sutler.cli.output import AsJson, note, say, table, warn
-from sutler.cli.running import opened
+from sutler.cli.running import interruptible, opened
+from sutler.cli.steps import Yes, agree
 from sutler.core.data import Json
 
 Alias = Annotated[str, typer.Argument(help="The source's alias.")]
@@ -60,10 +61,11 @@ async def remove(alias: Alias, as_json: AsJson = False) -> None:
 async def mount(
     alias: Alias,
     unprefixed: Annotated[bool, typer.Option("--unprefixed", help="Under its tools' own names.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a source's capabilities as native tools in every host, outside `mount_limit`."""
-    await _set_mount(alias, as_json, mounted=True, prefixed=not unprefixed)
+    await _set_mount(alias, as_json, mounted=True, prefixed=not unprefixed, yes=yes)
 
 
 async def unmount(alias: Alias, as_json: AsJson = False) -> None:
@@ -110,7 +112,8 @@ def show_warnings(given: Json) -> None:
     warn(*given.get("warnings", ()))
 
 
-async def _set_mount(alias: str, as_json: bool, *, mounted: bool, prefixed: bool) -> None:
+async def _set_mount(alias: str, as_json: bool, *, mounted: bool, prefixed: bool, yes: bool = False) -> None:
+    from sutler.broker.mounts import mount_warning
     from sutler.broker.operations.edit import set_mount
 
     def present(done: Json) -> None:
@@ -118,4 +121,8 @@ async def _set_mount(alias: str, as_json: bool, *, mounted: bool, prefixed: bool
         show_warnings(done)
 
     async with opened(as_json) as run:
+        if mounted and (cost := mount_warning(run.broker.catalog.get(alias, run.context), run.runtime.settings)):
+            warn(cost)
+            with interruptible():
+                agree(yes or not run.context.confirm)  # a script is warned, and goes on
         run.answer(set_mount(run.broker, run.context, alias, mounted=mounted, prefixed=prefixed), present)
