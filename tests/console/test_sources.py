@@ -141,5 +141,5 @@ async def test_every_source_and_tool_has_a_page_however_odd_its_definition(owner
     assert {"odd.empty_schema", "many.repo%2Fsearch", "shell.run"} <= {link.partition("=")[2] for link in tools}
     for link in tools:
         await owner.open(link)
-    more = next(link for link in (await owner.open("/sources/many")).links if "cursor=" in link)
+    more = next(link for link in (await owner.open("/sources/many")).links if "page=2" in link)
     assert sum("name=" in link for link in (await owner.open(more)).links) == 10

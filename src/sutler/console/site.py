@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
 from sutler.app import App
-from sutler.console import activity, adding, approvals, credentials, job_page, sources
+from sutler.console import activity, adding, approvals, credentials, editing, job_page, sources, tool_list, trash
 from sutler.console.auth import HEADERS, NEW_LINK, Authenticator, cookie_name, read_form
 from sutler.console.background_jobs import BackgroundJobs
 from sutler.console.rendering import ROOT, root, templates, url
@@ -38,6 +38,8 @@ PAGES: dict[str, Handler] = {
     "/history": approvals.history,
     "/sources": sources.page,
     "/sources/{alias}": sources.one,
+    "/sources/{alias}/edit": editing.form,
+    "/trash": trash.page,
     "/tool": sources.tool,
     "/search": adding.search,
     "/add": adding.form,
@@ -51,6 +53,9 @@ ACTIONS: dict[str, Handler] = {
     "/sources/{alias}/review": approvals.review,
     "/sources/{alias}/verify": sources.verify,
     "/sources/{alias}/update": sources.update,
+    "/sources/{alias}/edit": editing.edit,
+    "/sources/{alias}/tools": tool_list.switch,
+    "/trash/{id}/restore": trash.restore,
     "/sources/{alias}/mount": sources.mount,
     "/sources/{alias}/remove": sources.remove,
     "/sources/{alias}/secret": credentials.set_secret,

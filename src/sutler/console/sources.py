@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,24 +13,44 @@ from starlette.responses import Response
 from sutler.audit.log import Audit
 from sutler.audit.query import Filter, newest_first
 from sutler.broker.broker import Broker
+from sutler.broker.catalog import CatalogEntry
+from sutler.broker.mounts import mount_warning
 from sutler.broker.operations.describe import describe
 from sutler.broker.operations.edit import set_mount
 from sutler.broker.operations.list import list_sources
 from sutler.broker.operations.remove import remove as remove_source
 from sutler.broker.operations.update import update as update_source
 from sutler.broker.operations.verify import verify as verify_source
+from sutler.broker.projects import access_by_project
 from sutler.console.background_jobs import BackgroundJob
+from sutler.console.filtering import has_words
 from sutler.console.inbox import SecretCard
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
-from sutler.core.access import endpoint
+from sutler.console.tool_list import tool_list
+from sutler.core.access import Access, endpoint
 from sutler.core.context import Context
-from sutler.core.data import Json
-from sutler.core.source import builtin_record
+from sutler.core.data import Json, digest
+from sutler.core.source import SourceRecord, builtin_record
 
 LOG_BYTES = 32 << 10
 HOSTS_SECONDS = 30 * 24 * 3600
 MAX_CONNECTIONS = 5000  # the newest that are looked at
+
+
+class Kind(NamedTuple):
+    """A choice in the list's filter."""
+
+    label: str
+    test: Callable[[Json], object]
+
+
+KINDS = {
+    "": Kind("All sources", lambda _: True),
+    "trouble": Kind("With a problem", lambda one: one["health"] != "ok" or one.get("warnings") or one.get("held")),
+    "mounted": Kind("Mounted", lambda one: one.get("mounted")),
+    "unconfined": Kind("With no sandbox", lambda one: one["sandbox"] == "none"),
+}
 
 
 class Reached(msgspec.Struct, frozen=True):
@@ -46,11 +67,19 @@ async def page(request: PageRequest) -> Response:
     while cursor := listed.get("next_cursor"):
         listed = list_sources(request.broker, request.context, cursor=cursor)
         sources += listed["sources"]
+    stored, query, only = request.broker.catalog.sources, request.query("q"), request.query("only")
+    found = [source for source in sources if KINDS.get(only, KINDS[""]).test(source)]
+    found = [one for one in found if has_words(query, *_searched(one, stored.get(one["alias"])))]
     return request.page(
         "sources.html",
-        connected=[source for source in sources if source.get("kind") != "builtin"],
-        built_in=[source for source in sources if source.get("kind") == "builtin"],
-        stored=request.broker.catalog.sources,
+        connected=[source for source in found if source.get("kind") != "builtin"],
+        built_in=[source for source in found if source.get("kind") == "builtin"],
+        total=sum(source.get("kind") != "builtin" for source in sources),
+        query=query,
+        only=only,
+        kinds={key: kind.label for key, kind in KINDS.items()},
+        stored=stored,
+        access_of=lambda record: _access_of(request, record),
         warnings=listed.get("warnings", ()),
         jobs=request.jobs.running(),
     )
@@ -60,8 +89,9 @@ async def one(request: PageRequest) -> Response:
     broker, alias = request.broker, request.path("alias")
     runtime, stored = broker.runtime, broker.catalog.find(alias, request.context)
     record = stored.record if stored else builtin_record(alias)
-    source = list_sources(broker, request.context_of(record), alias, request.query("cursor"))
+    source = list_sources(broker, request.context_of(record), alias)
     hosts = await asyncio.to_thread(hosts_reached, runtime.audit, alias, runtime.clock() - HOSTS_SECONDS)
+    cost = mount_warning(stored, runtime.settings) if stored else ""
     return request.page(
         "source.html",
         source=source,
@@ -72,7 +102,11 @@ async def one(request: PageRequest) -> Response:
         secrets=runtime.secrets.bindings(record.identity),
         hosts=hosts,
         log=_end_of(runtime.home.log(alias)),
-        cursor=request.query("cursor"),
+        access=_access_of(request, record) if stored else {},
+        granted=stored and broker.guard.is_granted(record),
+        tools=tool_list(request, stored, alias),
+        mount_cost=cost,
+        mount_stamp=digest(cost),
     )
 
 
@@ -94,6 +128,9 @@ async def update(request: PageRequest) -> Response:
 
 async def mount(request: PageRequest) -> Response:
     alias, mounted = request.path("alias"), request.field("mounted") == "yes"
+    stored = request.broker.catalog.get(alias, request.context)
+    if mounted and (cost := mount_warning(stored, request.broker.runtime.settings)):
+        request.check_shown(digest(cost))
     done = await request.write(set_mount, request.broker, request.context, alias, mounted=mounted)
     said = f"Mounted {alias}: its tools now show in every host." if mounted else f"Unmounted {alias}."
     return request.done(" ".join([said, *done.get("warnings", ())]))
@@ -123,6 +160,16 @@ def hosts_reached(audit: Audit, alias: str, since: float) -> list[Reached]:
         address = endpoint(str(record.get("host")), record.get("port", 0))
         newest.setdefault(address, Reached(address, record.get("status", ""), record.get("time", "")))
     return list(newest.values())
+
+
+def _searched(source: Json, stored: CatalogEntry | None) -> list[str]:
+    description = stored.record.description if stored else source.get("description", "")
+    return [source["alias"], source["origin"], source.get("registry_name", ""), description]
+
+
+def _access_of(request: PageRequest, record: SourceRecord) -> dict[str, Access | None]:
+    broker = request.broker
+    return access_by_project(record, request.context.project, broker.runtime.home, broker.guard.is_granted)
 
 
 def _start(request: PageRequest, kind: str, verb: Callable[[Broker, Context, str], Awaitable[Json]]) -> Response:

@@ -1,7 +1,9 @@
 """Listing, restoring and emptying the trash."""
 
 import asyncio
+import os
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -57,6 +59,33 @@ async def restore(broker: Broker, context: Context, name: str, alias: str | None
     return answer | {"restored": True} | ({"note": note} if note else {})
 
 
+class Prospect(NamedTuple):
+    """What restoring an item would mean."""
+
+    warning: str = ""
+    needs_alias: bool = False  # something else has its name now
+
+
+def prospect_of(broker: Broker, item: Item) -> Prospect:
+    if item.kind == "file" and item.path and os.path.lexists(item.path):
+        return Prospect("It replaces what is there now, which goes to the trash.")
+    if item.kind != "source":
+        return Prospect()
+    record, taken = SourceRecord.from_stored(broker.runtime.trash.content(item, dict)), False
+    warnings = [f"{_runs_as_before(record)}."] if record.imported else []
+    try:
+        alias = _form_to_restore(broker, item, None)[0].alias
+        warnings += [f"It replaces the {alias} that is connected now."] * (alias in broker.catalog.sources)
+    except AliasTaken:
+        taken = True
+    return Prospect(" ".join(warnings), taken)
+
+
+def _runs_as_before(record: SourceRecord) -> str:
+    sandbox = "in its sandbox and with" if record.sandboxed else "with no sandbox and"
+    return f"{record.alias} will run as it did, {sandbox} no approvals"
+
+
 async def empty(broker: Broker, context: Context, items: list[Item]) -> Json:
     """Delete the items that the owner was shown, for good."""
     if not is_owner(context):
@@ -81,8 +110,7 @@ async def _restore_source(broker: Broker, context: Context, item: Item, alias: s
         has = "was imported" if record.imported else "has secrets"
         raise _needs_owner(f"{item.name} {has}, so only the owner can restore it.", f"sutler trash restore {item.id}")
     if record.imported and context.confirm:
-        sandbox = "in its sandbox and with" if record.sandboxed else "with no sandbox and"
-        question = f"{record.alias} will run as it did, {sandbox} no approvals:\n  {shown_origin(record)}"
+        question = f"{_runs_as_before(record)}:\n  {shown_origin(record)}"
         if await context.confirm(question) not in ("once", "always"):
             message = f"{item.name} stays in the trash."
             raise SutlerError(Code.CANCELLED, message, "Run the command again to restore it.")

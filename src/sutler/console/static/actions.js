@@ -38,6 +38,7 @@ export function sendForms(inPlace) {
     const answer = await send(form, event.submitter);
     form.ariaBusy = null;
     form.querySelector(".failure")?.remove();
+    if (answer.html) return showReply(form, answer.html);
     if (answer.message) return showFailure(form, `${answer.message} ${answer.next}`);
     for (const secret of form.querySelectorAll("[type=password]")) secret.value = "";
     if (!answer.go && inPlace(form, answer.notice, event.submitter)) return;
@@ -60,6 +61,15 @@ async function send(form, submitter) {
   } catch {
     return { message: UNREACHABLE, next: "" };
   }
+}
+
+// A further step of the same form, whose fields stay as they are. What was said of them goes when they change.
+function showReply(form, html) {
+  const place = form.querySelector("[data-reply]");
+  place.innerHTML = html;
+  place.focus({ preventScroll: true });
+  place.scrollIntoView({ block: "nearest" });
+  form.addEventListener("input", () => place.querySelector("[data-until-input]")?.remove(), { once: true });
 }
 
 // Beside the fields that it is about; for a bare button, where it pushes nothing aside.
