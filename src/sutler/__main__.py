@@ -43,7 +43,9 @@ def main() -> None:
         sys.exit(serve(**{words[1].removeprefix("--"): Path(words[2])}) if words[2:] else serve())
     from sutler.cli.main import build
 
-    build(words[0] if words else None)(prog_name="sutler")
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    build(words[0] if words else None)(words, prog_name="sutler")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """The lists of commands in `--help`: in sections, the everyday ones first, and with no line cut off."""
 
+import re
 from typing import TYPE_CHECKING
 
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
@@ -63,6 +64,7 @@ SECTIONS = {
         "hint": "Print the planning reminder, for a host's prompt hook.",
     },
 }
+VALUES = {"int": "NUMBER", "float": "NUMBER", "path": "PATH"}
 
 
 class Commands(TyperGroup):
@@ -85,3 +87,20 @@ class Subcommands(TyperGroup):
     def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, one.get_short_help_str(limit=400)) for name, one in self.commands.items()])
+
+
+class Verb(TyperCommand):
+    """One command. Its help names no Python type, such as `<list[str]>`."""
+
+    def format_options(self, ctx: "Context", formatter: "HelpFormatter") -> None:
+        for title, kind in (("Arguments", "argument"), ("Options", "option")):
+            records = (param.get_help_record(ctx) for param in self.get_params(ctx) if param.param_type_name == kind)
+            if rows := [(_in_words(name, kind), text) for name, text in filter(None, records)]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def _in_words(name: str, kind: str) -> str:
+    if not (typed := re.search(r" <(?:list\[)?(\w+).*>$", name)):
+        return name
+    return name[: typed.start()] + ("" if kind == "argument" else f" {VALUES.get(typed[1].lower(), 'TEXT')}")

@@ -35,7 +35,7 @@ from sutler.cli.commands import (
     upkeep,
     write,
 )
-from sutler.cli.help import Commands, Subcommands
+from sutler.cli.help import Commands, Subcommands, Verb
 from sutler.cli.output import AsJson
 from sutler.cli.running import wait_for
 
@@ -115,7 +115,9 @@ def _group(name: str, help: str, functions: tuple[Command, ...]) -> typer.Typer:
         if invocation.invoked_subcommand is None:
             wait_for(functions[0](as_json))
 
-    group = typer.Typer(cls=Subcommands, help=help, rich_markup_mode=None, no_args_is_help=name == "secret")
+    group = typer.Typer(
+        cls=Subcommands, help=help, rich_markup_mode=None, no_args_is_help=_name(functions[0]) != "list"
+    )
     if _name(functions[0]) == "list":
         group.callback(invoke_without_command=True)(list_by_default)
     for function in functions:
@@ -128,7 +130,7 @@ def _add(cli: typer.Typer, function: Command) -> None:
     def in_event_loop(**options: Any) -> None:
         wait_for(function(**options))
 
-    cli.command(_name(function))(in_event_loop if inspect.iscoroutinefunction(function) else function)
+    cli.command(_name(function), cls=Verb)(in_event_loop if inspect.iscoroutinefunction(function) else function)
 
 
 def _name(function: Command) -> str:

@@ -8,6 +8,7 @@ import typer
 
 from sutler.core.data import Json, decode
 
+EXAMPLE = """An object is written as '{"name": "value"}'."""
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -15,12 +16,12 @@ def json_value(text: str, option: str) -> Any:
     try:
         return decode(text)
     except ValueError as error:
-        raise typer.BadParameter(f"it is not JSON: {error}", param_hint=option) from error
+        raise typer.BadParameter(f"it is not JSON ({error}). {EXAMPLE}", param_hint=option) from error
 
 
 def json_option(text: str, option: str) -> Json:
     if not isinstance(value := json_value(text, option), dict):
-        raise typer.BadParameter("it must be a JSON object", param_hint=option)
+        raise typer.BadParameter(f"it must be a JSON object. {EXAMPLE}", param_hint=option)
     return value
 
 

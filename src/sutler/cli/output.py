@@ -1,5 +1,6 @@
 """Printing for a person. Text from agents and servers is never taken as markup or as control characters."""
 
+import contextlib
 import json
 import shlex
 import sys
@@ -13,6 +14,9 @@ from sutler.core import wording
 from sutler.core.data import Json, dumps
 from sutler.core.errors import NeedsInput, SutlerError
 from sutler.core.text import visible
+
+QUIET_SECONDS = 0.5
+MAX_NAME = 45  # of a table's first column, which is kept whole up to this width, to be copied
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -42,8 +46,37 @@ def warn(*problems: str) -> None:
 
 
 def says_yes(question: str) -> bool:
+    return answer_to(question) in ("y", "yes")
+
+
+def answer_to(question: str, *, after_answer: bool = False) -> str | None:
+    """The line that is typed once the question is on the screen, in lower case. None at the end of input.
+
+    What was typed earlier is dropped, since it answers something unread. With `after_answer`, a repeated key may
+    still be on its way, so the question waits until the keyboard is quiet.
+    """
+    if sys.stdin.isatty():
+        _drop_typed(QUIET_SECONDS if after_answer else 0)
     print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return line.strip().lower() if (line := sys.stdin.readline()) else None
+
+
+def _drop_typed(quiet_seconds: float) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+        import time
+
+        time.sleep(quiet_seconds)
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import select
+        import termios
+
+        with contextlib.suppress(termios.error):  # the terminal has closed
+            while select.select([sys.stdin], [], [], quiet_seconds)[0]:
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a line that was only begun
 
 
 def show_json(value: Any) -> None:
@@ -61,8 +94,9 @@ def table(columns: Sequence[str], rows: Sequence[Sequence[object]], *, empty: st
     from rich.text import Text
 
     grid = Table(box=None, pad_edge=False)
-    for column in columns:
-        grid.add_column(column, overflow="fold")
+    longest = max((len(cell_text(row[0])) for row in rows), default=0)
+    for index, column in enumerate(columns):
+        grid.add_column(column, overflow="fold", width=None if index else min(max(longest, len(column)), MAX_NAME))
     for row in rows:
         grid.add_row(*(Text(visible(cell_text(cell), keep="\n")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(grid)

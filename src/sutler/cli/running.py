@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from sutler.cli.output import note, show_error, show_json, warn
+from sutler.cli.output import answer_to, note, show_error, show_json, warn
 from sutler.core.context import Consent, Context, Door, answers_to, word_for
 from sutler.core.data import Json
 from sutler.core.errors import Code, NeedsApproval, NeedsInput, SutlerError
@@ -21,6 +21,7 @@ from sutler.tasks import run_loop
 
 if TYPE_CHECKING:
     from sutler.app import App
+    from sutler.guard.rules import Rule
 
 T = TypeVar("T")
 FAILED, NEEDS_OWNER, INTERRUPTED = 1, 3, 130
@@ -41,7 +42,7 @@ class Run:
             is_command=True,
             namespace=app.tokens.tenants.managing(),
             progress=None if as_json else _Progress(),
-            confirm=_confirm if on_terminal() and not as_json else None,
+            confirm=_Confirm(app) if on_terminal() and not as_json else None,
         )
         self.answered: tuple[Json, Callable[[Json], None]] | None = None
 
@@ -63,7 +64,11 @@ async def opened(as_json: bool = False) -> AsyncIterator[Run]:
             if on_terminal():
                 warn(*Quarantine(app.runtime.home).take_warnings())
             run = Run(app, as_json)
-            yield run
+            try:
+                yield run
+            finally:
+                if isinstance(run.context.confirm, _Confirm):
+                    run.context.confirm.tell_rules()
         except SutlerError as error:
             redact = app.runtime.secrets.redact
             error.message, error.next, error.details = redact([error.message, error.next, error.details])
@@ -140,15 +145,38 @@ def interruptible() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-async def _confirm(prompt: str) -> Consent | None:
-    """Blocks the loop on purpose: nothing else in a command has to go on meanwhile."""
-    note(prompt)
-    shown: list[Consent] = [*answers_to(prompt), "deny"]
-    print(f"Allow? [{'/'.join(word_for(consent)[0] for consent in shown)}] ", end="", file=sys.stderr, flush=True)
-    with interruptible():
-        typed = sys.stdin.readline().strip().lower()
-    taken: list[Consent] = [*shown, "always"]  # where it is not offered, it means yes
-    return next((consent for consent in taken if typed in (word_for(consent), word_for(consent)[0])), None)
+class _Confirm:
+    """Asks in place, and remembers the rules from before its first question, to tell which the answers made."""
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._before: set[str] | None = None
+
+    async def __call__(self, prompt: str) -> Consent | None:
+        """Blocks the loop on purpose: nothing else in a command has to go on meanwhile."""
+        is_first = self._before is None
+        if is_first:
+            self._before = {rule.id for rule in self._app.broker.guard.rules.all()}
+        note(prompt)
+        shown: list[Consent] = [*answers_to(prompt), "deny"]
+        letters = "/".join(word_for(consent)[0] for consent in shown)
+        with interruptible():
+            typed = answer_to(f"Allow? [{letters}] ", after_answer=not is_first)
+        taken: list[Consent] = [*shown, "always"]  # where it is not offered, it means yes
+        return next((consent for consent in taken if typed in (word_for(consent), word_for(consent)[0])), None)
+
+    def tell_rules(self) -> None:
+        for rule in self._app.broker.guard.rules.all() if self._before is not None else ():
+            if rule.id not in (self._before or ()) and rule.reference and not rule.host:
+                note(rule_line(rule))
+
+
+def rule_line(rule: "Rule") -> str:
+    """What an answer has left standing, and how to end it."""
+    from sutler.guard.prompts import extent, terms
+
+    kind = "Grant" if rule.grant else "Rule"
+    return f"{kind} {rule.id}: {terms(rule)}; {extent(rule)}. `sutler rule revoke {rule.id}` ends it."
 
 
 class _Progress:

@@ -25,6 +25,7 @@ APART = {
     "next_cursor",
 }
 APART |= {"next", "note", "warnings", "held_total", "evidence", "examples", "response_schema", "parts", *HEADING}
+APART |= {"part", "condition", "verified_at", "held"}
 OUR_SENTENCES = ("needs", "login", "error", "lacks", "unusable")
 
 
@@ -44,7 +45,8 @@ def _show(described: Json) -> None:
     for line in dict.fromkeys(filter(None, map(described.get, HEADING))):
         say(line)
     if "input_schema" in described:
-        _section("Arguments", plain.arguments(mapping(described["input_schema"])) or [_without_fields(described)])
+        title = f"Its part {described['part']}" if "part" in described else "Arguments"
+        _section(title, plain.arguments(mapping(described["input_schema"])) or [_without_fields(described)])
     _section("Returns", plain.arguments(mapping(described.get("output_schema") or described.get("response_schema"))))
     _section("Examples", [_example(one) for one in described.get("examples") or ()])
     say("\n" + "\n".join(plain.fields(_facts(described))))
@@ -69,10 +71,8 @@ def _without_fields(described: Json) -> str:
 def _facts(described: Json) -> Json:
     facts = {key: value for key, value in described.items() if key not in APART}
     facts |= {key: reworded(facts[key]) for key in OUR_SENTENCES if isinstance(facts.get(key), str)}
-    if "alias" in described:
-        facts.pop("held", None)
-    else:
-        facts["calls"] = described.get("capabilities")
+    if "alias" not in described:
+        facts |= {"calls": described.get("capabilities"), "held_back": described.get("held")}
     evidence = mapping(described.get("evidence"))
     return facts | {"last_check": ", ".join(str(evidence[key]) for key in ("verdict", "time") if key in evidence)}
 

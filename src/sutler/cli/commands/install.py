@@ -131,7 +131,7 @@ def _carry_out(
     if as_json:
         show_json({"status": "error" if troubled else "ok", "dry_run": dry_run, "steps": steps, "notes": notes})
     else:
-        say()
+        say("" if plan else "There is nothing to change.")
         show_outcome(plan, () if dry_run else steps)
         for line in notes:
             say(line)

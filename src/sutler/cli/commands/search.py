@@ -21,7 +21,7 @@ VERDICTS = {
     "use": "use what is connected",
     "add": "add a server",
     "write": "save a ready tool",
-    "none": "nothing ready was found",
+    "none": "nothing to add",
     "unknown": "could not look everywhere",
 }
 

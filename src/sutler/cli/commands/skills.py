@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sutler.cli.output import AsJson, say, table, warn
+from sutler.cli.output import AsJson, reworded, say, table, warn
 from sutler.cli.running import Run, opened, require_terminal
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError, not_found
@@ -110,7 +110,8 @@ def _about(skill: "Skill") -> Json:
 def _show_skills(listed: Json) -> None:
     def row(skill: Json) -> list[object]:
         name = skill["name"] + (f" (--token {skill['token']})" if skill["token"] else "")
-        return [name, " ".join(skill["phases"]), skill["tokens"], skill["state"], summary(skill["description"], 70)]
+        about = reworded(skill["description"]) if skill["origin"] == "bundled" else skill["description"]
+        return [name, " ".join(skill["phases"]), skill["tokens"], skill["state"], summary(about, 70)]
 
     table(["Skill", "Phase", "Tokens", "State", "Description"], [row(skill) for skill in listed["skills"]])
     warn(*listed["problems"])

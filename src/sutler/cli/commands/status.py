@@ -12,7 +12,7 @@ from sutler.cli.plain import counted
 from sutler.cli.running import Run, opened
 from sutler.core.context import Door
 from sutler.core.data import Json
-from sutler.core.errors import NeedsApproval
+from sutler.core.errors import Code
 from sutler.core.text import summary, visible
 
 READ_CALLS, RECENT = 200, 10  # how many of the audit's calls are read, and into how many lines they are folded
@@ -57,7 +57,7 @@ def _recent(run: Run) -> list[Json]:
 
     now, found = run.runtime.clock(), dict[tuple[str, str], Json]()
     for call in reversed(latest(run.runtime.audit, Filter(event="call", since=now - LATELY_SECONDS), READ_CALLS)):
-        if call.get("door") != Door.PROBE and call.get("status") != NeedsApproval.status:
+        if call.get("door") != Door.PROBE and call.get("code") not in (Code.NEEDS_APPROVAL, Code.DENIED):
             name, outcome = str(call.get("capability") or call.get("alias", "")), str(call.get("status", ""))
             new = {"capability": name, "status": outcome, "count": 0, "time": str(call["time"])}
             found.setdefault((name, outcome), new)["count"] += 1
