@@ -60,7 +60,7 @@ WORDS = {
         "`sutler log {alias} --status error` says why. One call that works clears this.",
     ),
     Condition.NOT_STARTING: ("does not start", "It does not start.", "`sutler verify {alias}` tries again."),
-    Condition.STOPPED: ("stopped", "It crashed or hung.", "It starts afresh on its next use."),
+    Condition.STOPPED: ("has stopped", "It crashed or hung.", "It starts afresh on its next use."),
 }
 
 
