@@ -4,7 +4,7 @@ import asyncio
 
 from starlette.responses import Response
 
-from sutler.broker.operations.secrets import KEPT, forget_secret, give_secret, is_name, take_consent
+from sutler.broker.operations.secrets import KEPT, forget_secret, give_secret, is_name, refuse_secrets, take_consent
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
@@ -12,17 +12,46 @@ from sutler.console.secret_card import SecretCard
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError, not_found
 from sutler.core.source import SourceRecord
+from sutler.guard.waiting import names_of
 from sutler.secrets.redaction import SHORTEST
 
 
+async def page(request: PageRequest) -> Response:
+    """For replacing the keys of a connected source, or of an add that waits."""
+    connected = bool(request.query("connected"))
+    card = SecretCard(request.broker, _named(request, connected), connected, replacing=True)
+    return request.page("keys.html", card=card)
+
+
 async def set_secret(request: PageRequest) -> Response:
-    """The value is taken as typed: a reference such as `cmd:` would let a page run a command outside the sandbox."""
-    record, name, value = _receiver(request), request.field("name"), request.field("value")
-    if not is_name(name):
+    """A value is taken as typed: a reference such as `cmd:` would let a page run a command outside the sandbox."""
+    broker, record, values = request.broker, _receiver(request), _entered(request)
+    for name, value in values.items():
+        place = await give_secret(broker, record, name, value, always=bool(request.field("always")), literal=True)
+    said = [f"{' and '.join(values)} {'is' if len(values) == 1 else 'are'} stored {KEPT[place]}."]
+    if min(map(len, values.values())) < SHORTEST:
+        said.append("A value this short cannot be redacted.")
+    if lacking := broker.guard.missing(record):
+        said.append(f"It also needs {names_of(lacking)}.")
+    elif not (request.field("connected") or request.field("resume")):
+        said.append("Tell the agent to try again. To correct a key, go to Access.")
+    return request.done(" ".join(said))
+
+
+def _entered(request: PageRequest) -> dict[str, str]:
+    """The fields are `name` and `value`, then `name2` and `value2`, and so on. An empty value changes nothing."""
+    numbers = [field.removeprefix("name") for field in request.form if field.startswith("name")]
+    entered = {request.field(f"name{number}"): request.field(f"value{number}") for number in numbers}
+    if not all(map(is_name, entered)):
         raise SutlerError(Code.BAD_NAME, "That cannot name a secret.", "Give its name alone, such as API_KEY.")
-    place = await give_secret(request.broker, record, name, value, always=bool(request.field("always")), literal=True)
-    short = " A value this short cannot be redacted." if len(value) < SHORTEST else ""
-    return request.done(f"{name} is stored {KEPT[place]}.{short}")
+    if not any(entered.values()) or any("\0" in value for value in entered.values()):
+        raise SutlerError(Code.BAD_SECRET, "No value was given as text, so nothing was stored.", "Enter it again.")
+    return {name: value for name, value in entered.items() if value}
+
+
+async def refuse(request: PageRequest) -> Response:
+    await request.write(refuse_secrets, request.broker, _receiver(request))
+    return request.done("Refused. The agent is told so if it tries again. You can take this back under Access.")
 
 
 async def remove_secret(request: PageRequest) -> Response:
@@ -69,12 +98,15 @@ def _load_oauth() -> None:
 
 
 def _receiver(request: PageRequest) -> SourceRecord:
-    broker, alias = request.broker, request.path("alias")
-    if request.field("connected"):
-        record = broker.catalog.get(alias, request.context).record
-    elif waiting := broker.guard.waiting_add(alias):
-        record = waiting
-    else:
-        raise not_found("waiting add", alias, (), "It has finished or expired. Reload the page.")
-    request.check_shown(SecretCard(broker, record).stamp)
+    record = _named(request, bool(request.field("connected")))
+    request.check_shown(SecretCard(request.broker, record).stamp)
     return record
+
+
+def _named(request: PageRequest, connected: bool) -> SourceRecord:
+    broker, alias = request.broker, request.path("alias")
+    if connected:
+        return broker.catalog.get(alias, request.context).record
+    if waiting := broker.guard.waiting_add(alias):
+        return waiting
+    raise not_found("waiting add", alias, (), "It has finished or expired. Reload the page.")

@@ -5,8 +5,7 @@ import msgspec
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
 from sutler.console.request_card import RequestCard as RequestCard
-from sutler.console.secret_card import SecretCard as SecretCard
-from sutler.console.secret_card import secret_cards
+from sutler.console.secret_card import SecretCard, secret_cards
 from sutler.core.context import Context
 from sutler.core.data import digest
 

@@ -3,10 +3,13 @@
 import msgspec
 
 from sutler.broker.broker import Broker
+from sutler.broker.operations.secrets import sent_to, service_of
 from sutler.core.data import digest
 from sutler.core.errors import Missing
 from sutler.core.source import SourceRecord
+from sutler.discovery.catalog.starters import Service
 from sutler.guard.requests import Action
+from sutler.guard.waiting import Wait
 
 
 class SecretCard(msgspec.Struct, frozen=True):
@@ -15,6 +18,7 @@ class SecretCard(msgspec.Struct, frozen=True):
     broker: Broker
     record: SourceRecord
     connected: bool = False
+    replacing: bool = False  # it also takes new values for the keys that are not in doubt
 
     kind = "secret"
 
@@ -35,7 +39,32 @@ class SecretCard(msgspec.Struct, frozen=True):
 
     @property
     def missing(self) -> list[Missing]:
-        return self.broker.guard.missing(self.record)
+        waiting, record = self.broker.guard.waiting, self.record
+        return [*waiting.missing(record), *waiting.given(record)] if self.replacing else waiting.wanted(record)
+
+    @property
+    def given(self) -> list[str]:
+        return [item.name for item in self.broker.guard.waiting.given(self.record)]
+
+    @property
+    def wait(self) -> Wait:
+        return self.broker.guard.waiting.state(self.record) or Wait()
+
+    @property
+    def is_added(self) -> bool:
+        return bool(self.broker.catalog.with_identity(self.record.identity))
+
+    @property
+    def service(self) -> Service | None:
+        return service_of(self.record)
+
+    @property
+    def sent_to(self) -> str:
+        return sent_to(self.record)
+
+    def about(self, item: Missing) -> str:
+        """Without where the key is made, which the card says once for all."""
+        return item.description.removesuffix(service.login_help if (service := self.service) else "").strip()
 
     @property
     def replaces(self) -> bool:
@@ -46,4 +75,4 @@ class SecretCard(msgspec.Struct, frozen=True):
 
 def secret_cards(broker: Broker) -> list[SecretCard]:
     guard = broker.guard
-    return [SecretCard(broker, record) for record in guard.waiting.all() if guard.missing(record)]
+    return [SecretCard(broker, record) for record in guard.waiting.all() if guard.waiting.wanted(record)]

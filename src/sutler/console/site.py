@@ -16,7 +16,18 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
 from sutler.app import App
-from sutler.console import activity, adding, approvals, credentials, editing, job_page, sources, tool_list, trash
+from sutler.console import (
+    access,
+    activity,
+    adding,
+    approvals,
+    credentials,
+    editing,
+    job_page,
+    sources,
+    tool_list,
+    trash,
+)
 from sutler.console.auth import HEADERS, NEW_LINK, Authenticator, cookie_name, read_form
 from sutler.console.background_jobs import BackgroundJobs
 from sutler.console.rendering import ROOT, root, templates, url
@@ -45,6 +56,8 @@ PAGES: dict[str, Handler] = {
     "/add": adding.form,
     "/work/{id}": job_page.page,
     "/work/{id}/state": job_page.state,
+    "/access": access.page,
+    "/access/keys/{alias}": credentials.page,
     "/activity": activity.page,
 }
 ACTIONS: dict[str, Handler] = {
@@ -61,7 +74,9 @@ ACTIONS: dict[str, Handler] = {
     "/sources/{alias}/secret": credentials.set_secret,
     "/sources/{alias}/forget": credentials.remove_secret,
     "/sources/{alias}/login": credentials.log_in,
-    "/rules/{id}/revoke": sources.revoke,
+    "/sources/{alias}/refuse": credentials.refuse,
+    "/rules/{id}/revoke": access.revoke,
+    "/access/forget": access.forget,
     "/add": adding.add,
     "/work/{id}/again": job_page.again,
     "/work/{id}/cancel": job_page.cancel,

@@ -24,9 +24,9 @@ from sutler.broker.operations.verify import verify as verify_source
 from sutler.broker.projects import access_by_project
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.filtering import has_words
-from sutler.console.inbox import SecretCard
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
+from sutler.console.secret_card import SecretCard
 from sutler.console.tool_list import tool_list
 from sutler.core.access import Access, endpoint
 from sutler.core.context import Context
@@ -142,15 +142,6 @@ async def remove(request: PageRequest) -> Response:
         request.check_shown(stored.record.identity)
     done = await remove_source(request.broker, request.context, alias)
     return request.done(f"Removed {alias}. {done.get('note', '')}".strip(), url("sources"))
-
-
-async def revoke(request: PageRequest) -> Response:
-    rules = request.broker.guard.rules
-    rule = rules.get(request.path("id"))
-    await request.write(rules.revoke, rule.id)
-    if rule.grant:  # a running copy still has the access
-        await request.write(request.broker.restart, rule.identity)
-    return request.done("Revoked. What it allowed will ask again.")
 
 
 def hosts_reached(audit: Audit, alias: str, since: float) -> list[Reached]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sutler.core.access import NO_ACCESS
 from sutler.core.context import Context, Door
 from sutler.core.data import Json
-from sutler.core.errors import Missing, NeedsInput, SutlerError
+from sutler.core.errors import Missing, SutlerError
 from sutler.core.namespaces import short_name
 from sutler.core.source import Capability, Intent, SourceRecord
 from sutler.core.tool_rules import always_asks, is_off, switched_off
@@ -23,10 +23,9 @@ from sutler.guard.privileges import PrivilegeResolver
 from sutler.guard.prompts import prompt
 from sutler.guard.requests import Action, ApprovalRequest, key_of, target_of
 from sutler.guard.rules import Rule, Rules, unmet
-from sutler.guard.waiting import WaitingAdds, needs_input, refuse_secret_settings
+from sutler.guard.waiting import WaitingAdds, refuse_secret_settings
 from sutler.guard.worktrees import moved
 from sutler.runtime import Runtime
-from sutler.secrets.store import LOGIN
 
 ALLOWED_SECONDS = 1
 ALLOWED_CALLS = 1000
@@ -78,6 +77,7 @@ class Guard:
         self.waiting = WaitingAdds(runtime)
         self._approvals = Approvals(runtime, self.rules, self._pins)
         self.answer = self._approvals.answer
+        self.revoke_rule = self._approvals.revoke
         self.pending = self._approvals.requests.pending
         self.request = self._approvals.requests.get
 
@@ -96,7 +96,7 @@ class Guard:
             await write(self.rules.add_imported, actions.imported_rule(record, source))
         if (plan := self._plans.get(record.alias)) and _grew_from(record, plan):
             await write(self.rules.pass_to_new_identity, plan.identity, actions.calls_rule(record, source, ()))
-        if missing := self.missing(record):
+        if missing := self.waiting.missing(record):
             raise self.wait_for(record, missing, context)
         if record.setup.permissions:
             await write(self.rules.share_permissions, record)
@@ -149,22 +149,16 @@ class Guard:
             or unmet(needs, [rule for rule in rules if rule.made >= request.created], None, context)
         ]
 
-    def wait_for(self, record: SourceRecord, missing: Sequence[Missing], context: Context) -> NeedsInput:
+    def wait_for(self, record: SourceRecord, missing: Sequence[Missing], context: Context) -> SutlerError:
         """Keep the add for `secret set` and `login` to show, and return the error to raise."""
-        if secrets := [item for item in missing if item.secret]:
-            wanted = {item.name: item for item in (*record.secrets, *secrets)}
-            waiting = replace(record, secrets=tuple(wanted.values()), project=record.project or _project(context))
-            self._runtime.store.write_soon(self.waiting.put, waiting)
-        return needs_input(record.alias, missing)
+        return self.waiting.ask(record, missing, context)
 
     def waiting_add(self, alias: str) -> SourceRecord | None:
         return self.waiting.get(alias)
 
     def missing(self, record: SourceRecord) -> list[Missing]:
-        """The secrets that it needs and lacks."""
-        names = self._runtime.secrets.names(record.identity)
-        has_login = any(name.startswith(LOGIN) for name in names)
-        return [item for item in record.secrets if not (has_login if item.kind == "login" else item.name in names)]
+        """The secrets that the owner is asked for: those that it lacks, and those that may be wrong."""
+        return self.waiting.wanted(record)
 
     def consent_action(self, record: SourceRecord) -> Action:
         """The add as it would be with a secret: what `secret set` and `login` show, and what `consent` grants."""

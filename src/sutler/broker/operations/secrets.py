@@ -1,20 +1,75 @@
-"""The owner gives a source a secret, or takes it back. No tool calls this."""
+"""The owner gives a source a secret, refuses it, or takes it back. No tool can do that."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 
 from sutler.broker import spaces
 from sutler.broker.broker import Broker
 from sutler.broker.operations.remove import keep_in_trash
 from sutler.broker.summaries import shown_origin
+from sutler.core.context import Context
+from sutler.core.errors import Code, SutlerError
+from sutler.core.failures import final_failure
 from sutler.core.source import SourceRecord
+from sutler.discovery.catalog.starters import Service, starters
+from sutler.discovery.registry.records import STARTER_NAMESPACE
+from sutler.guard.waiting import Wait
 from sutler.secrets.store import LOGIN, TRASHED
 from sutler.storage.locks import lock
 
+NOT_ABOUT_KEYS = (Code.UNREACHABLE, Code.ADDRESS_REFUSED, Code.TOO_MANY, Code.DENIED)
 KEPT = {"keyring": "in the OS keyring", "file": "in a file that only you can read", "reference": "as a reference"}
 
 
 def is_name(name: str) -> bool:
     return bool(name.strip()) and "=" not in name and name.isprintable() and not name.startswith(LOGIN)
+
+
+def service_of(record: SourceRecord) -> Service | None:
+    """What Sutler's own catalog knows of its service, such as where a key is made."""
+    is_listed = record.registry_name.startswith(f"{STARTER_NAMESPACE}/")
+    starter = starters("key_page").get(record.registry_name) if is_listed else None
+    return starter.service if starter else None
+
+
+def sent_to(record: SourceRecord) -> str:
+    """Where a key that is given to this source can go."""
+    if not record.runs_code:
+        return f"Only to {record.destination or shown_origin(record)}"
+    if not record.confined:
+        return "Anywhere: its program runs without a sandbox"
+    if "*" in record.access.network:
+        return "Anywhere on the internet, as its program chooses"
+    hosts = ", ".join(record.access.network)
+    return f"To its program, which can reach only {hosts}" if hosts else "Only to its program, which has no network"
+
+
+@contextlib.contextmanager
+def doubting_keys(broker: Broker, context: Context, record: SourceRecord) -> Iterator[None]:
+    """When a source fails that has never worked with its keys, the owner is asked to check them."""
+    try:
+        yield
+    except SutlerError as error:
+        is_explained = error.status != "error" or "blocked" in error.details or error.code in NOT_ABOUT_KEYS
+        if not (is_explained or record.imported or broker.catalog.with_identity(record.identity)):
+            said = final_failure(broker.runtime.secrets.redact(str(error.details.get("stderr") or "")))
+            if commands := broker.guard.waiting.doubt(record, f"{error.message} {said}", context):
+                error.next += f" If a key is wrong, ask the owner to run `{'` or `'.join(commands)}`."
+                error.details.setdefault("alias", record.alias)
+        raise
+
+
+def refuse_secrets(broker: Broker, record: SourceRecord) -> None:
+    """The agent is told so for a day. An add that was never finished also loses the keys and consent that it had."""
+    guard = broker.guard
+    with broker.runtime.store.transaction():
+        guard.waiting.put(record, Wait(denied=True))
+        if not broker.catalog.with_identity(record.identity):
+            guard.rules.revoke_all(record.identity)
+            if guard.waiting.given(record):
+                trash_secrets(broker, record.identity, record.alias, broker.runtime.secrets.names(record.identity))
+    broker.runtime.audit.record("secret", status="refused", alias=record.alias, origin=shown_origin(record))
 
 
 async def give_secret(
@@ -32,6 +87,7 @@ async def give_secret(
 async def take_consent(broker: Broker, record: SourceRecord, *, always: bool) -> None:
     """After the owner has given a secret or logged in: grant what they were shown, and restart the source."""
     await broker.runtime.store.write(broker.guard.consent, record, always=always)
+    await broker.runtime.store.write(broker.guard.waiting.settle, record.identity)
     for connected in broker.catalog.with_identity(record.identity):
         if len(connected.data.spaces) > 1:
             await _bring_data_back(broker, connected.alias)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sutler.cli.commands.secrets import refuse_if_waiting
 from sutler.cli.options import moment_option
 from sutler.cli.output import AsJson, say, table
 from sutler.cli.running import FAILED, Run, interruptible, opened, require_terminal
@@ -86,9 +87,14 @@ async def approve(
         raise typer.Exit(FAILED)
 
 
-async def deny(reference: Reference, as_json: AsJson = False) -> None:
-    """Refuse a request, or withdraw an approval that has not been used."""
+async def deny(
+    reference: Annotated[str, typer.Argument(help="The request's reference, or the alias of the source that asks.")],
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a request or a key, or withdraw an approval that has not been used."""
     async with opened(as_json) as run:
+        if refuse_if_waiting(run, reference):
+            return
         request = run.broker.answer(_find(run, reference).reference, "deny")
         run.answer(_summary(request, run.runtime.clock()), lambda denied: say(f"Denied: {denied['action']}."))
 
@@ -159,6 +165,8 @@ def _show_inbox(inbox: Json) -> None:
         say("`sutler approve REFERENCE` shows one in full; `sutler deny REFERENCE` refuses it.")
     for item in inbox["secrets"]:
         say(f"{item['alias']} ({summary(item['origin'], 100)}) waits for: {summary(item['run'], 200)}")
+    if inbox["secrets"]:
+        say("`sutler deny ALIAS` refuses a key or a login.")
     for item in inbox["held"]:
         names = summary(", ".join(item["capabilities"]), 100)
         say(f"{item['alias']} has tools held back ({names}): sutler approve {item['alias']}")

@@ -86,13 +86,13 @@ async def revoke(
     as_json: AsJson = False,
 ) -> None:
     """End grants or rules at once, in every running Sutler."""
+    from sutler.broker.operations.revoke import revoke_rule
+
     async with opened(as_json) as run:
         rules = run.broker.guard.rules
         found = [rules.get(rule_id) for rule_id in dict.fromkeys(ids)]
         for rule in found:
-            rules.revoke(rule.id)
-            if rule.grant:  # a running copy still has the access
-                run.broker.restart(rule.identity)
+            revoke_rule(run.broker, rule.id)
         run.answer({"revoked": [_summary(rule) for rule in found]}, _show_revoked)
 
 

@@ -94,6 +94,25 @@ async def remove(
         run.answer(removed, lambda done: say(f"Removed {', '.join(done['removed'])} from {alias}."))
 
 
+def refuse_if_waiting(run: Run, alias: str) -> bool:
+    """For `sutler deny`: whether a source of this alias asked for a key or a login. Its held tools come first."""
+    from sutler.broker.aliases import stored_alias
+    from sutler.broker.operations.secrets import refuse_secrets
+    from sutler.guard.waiting import command_for, names_of
+
+    catalog, waiting = run.broker.catalog, run.broker.guard.waiting
+    record = waiting.get(stored_alias(catalog, waiting.all(), run.context, alias))
+    if not record or ((stored := catalog.find(alias, run.context)) and stored.held):
+        return False
+    refuse_secrets(run.broker, record)
+    asked = waiting.missing(record) or waiting.given(record)
+    said = f"Refused to give {record.alias} {names_of(asked)}. The agent is told so if it tries again."
+    way_back = f" `{command_for(record.alias, asked[0])}` takes that back." if asked else ""
+    refused = {"alias": record.alias, "state": "denied", "refused": [item.name for item in asked]}
+    run.answer(refused, lambda _: say(visible(said + way_back, keep="")))
+    return True
+
+
 def _receiver(run: Run, alias: str, connected: bool) -> SourceRecord:
     """An agent chooses the alias of its add, so the owner is warned when that is not the source they may expect."""
     from sutler.broker.aliases import stored_alias
@@ -111,10 +130,16 @@ def _receiver(run: Run, alias: str, connected: bool) -> SourceRecord:
 
 
 def _show_receiver(run: Run, record: SourceRecord, name: str, always: bool) -> None:
+    from sutler.broker.operations.secrets import sent_to, service_of
     from sutler.guard.prompts import describe
 
     action = run.broker.guard.consent_action(record)
     say(f"{name} will be given to {record.alias}:\n\n{describe(action, record.project)}\n")
+    say(f"It can be sent: {visible(sent_to(record), keep='')}.")
+    if (service := service_of(record)) and service.key_page:
+        say(f"Get it at: {service.key_page}")
+    if name in run.runtime.secrets.names(record.identity):
+        say(f"This replaces the stored {visible(name)}.")
     declared = [item.name for item in (*record.secrets, *record.optional_secrets) if item.kind != "login"]
     if declared and name not in declared:
         note(f"Warning: it declares {', '.join(declared)}, and no {name}.")

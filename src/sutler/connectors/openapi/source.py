@@ -26,6 +26,7 @@ from sutler.core.source import Capability, Intent, Listing, Source, SourceRecord
 from sutler.core.text import summary
 from sutler.core.tools import bad_argument
 from sutler.guard.policy import base_of, is_under
+from sutler.guard.waiting import WaitingAdds
 from sutler.net.addresses import AddressRefused
 from sutler.net.body import body_of, json_body, media_of
 from sutler.net.client import USER_AGENT, follow, grant_for_url, guarded_client, read_limited, shown_url, unreachable
@@ -58,6 +59,7 @@ class OpenApiSource(Source):
         self._outbox = runtime.home.outbox(record.data.folder)
         self._jars: defaultdict[str, Jar] = defaultdict(Jar)  # by tenant, since all tenants call the owner's sources
         self._refusals: dict[str, str] = {}  # the grant that each message calls for
+        self._was_refused = False
         override = runtime.settings.base_url_of(record.alias)
         self._destination = base_url(override) if override else record.destination
         self._is_fixed = bool(override or record.setup.state["fixed"])
@@ -114,10 +116,22 @@ class OpenApiSource(Source):
         answer = cookies.redact(answer | ({} if url == request.url else {"redirected_to": shown_url(url)}))
         if response.status_code == 401:
             self._credentials.rejected()
+        if uses and not context.unattended:
+            self._tell_of_keys(response, [scheme for scheme, _ in uses], context)
         failed = not response.is_success and response.status_code != 304
         if failed and (advice := self._advice(operation, response, [scheme for scheme, _ in uses])):
             answer["next"] = advice
         return json_result(answer, error=failed)
+
+    def _tell_of_keys(self, response: httpx2.Response, used: list[DeclaredScheme], context: Context) -> None:
+        """The owner is asked to correct the keys that the service refused, until it accepts them."""
+        if response.status_code == 401:
+            names = {name for scheme in used for name in (scheme.secret, *scheme.client)}
+            WaitingAdds(self._runtime).doubt(self._record, "The service answered 401 Unauthorized.", context, names)
+            self._was_refused = True
+        elif self._was_refused and response.is_success:
+            self._runtime.store.write_soon(WaitingAdds(self._runtime).settle, self._record.identity)
+            self._was_refused = False
 
     async def contact(self) -> Json:
         """One anonymous GET of the base URL, whose body is not read. Any status shows that something is there."""
