@@ -55,6 +55,7 @@ class Library(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     package: str  # the name of the file
     description: str
+    topic: str  # a key of topics.py
     jobs: tuple[str, ...]  # each an action and a kind of thing, as someone would ask for it
     types: tuple[str, ...] = ()  # the suffixes of the files that it handles
     version: str = ""  # none for a module of Python's own, or for a program

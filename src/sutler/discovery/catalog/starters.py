@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from sutler.core.access import endpoint
+from sutler.core.access import Access, endpoint
 from sutler.core.data import Json
 from sutler.core.entry import Entry, Input, LoginHabits, Package, Remote, Repairs
 from sutler.core.errors import Code, SutlerError
@@ -70,6 +70,7 @@ class Starter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     name: str  # of the file
     description: str
+    topic: str  # a key of topics.py
     maker: str
     jobs: tuple[str, ...]  # each an action and a kind of thing, as someone would ask for it
     types: tuple[str, ...] = ()  # the suffixes of the files that it handles
@@ -100,6 +101,13 @@ class Starter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         remotes = (remote,) if remote else ()
         name = f"{STARTER_NAMESPACE}/{self.name}"
         return Entry(name, self.version, self.description, packages=packages, remotes=remotes, starter=True)
+
+    def least_access(self, project: Path | None) -> Access | None:
+        """With which it does its jobs, short of changing a file. None for a service, which an add holds to its hosts."""
+        if self.service:
+            return None
+        network = ("*",) * self.network + self.hosts + ((self.endpoint,) if self.endpoint else ())
+        return Access(read=(str(project),) if self.files and project else (), network=network)
 
     def reach(self, settings: Json) -> list[str]:
         """All that a service's package needs of the network: its hosts, and the sites that `settings` name."""
