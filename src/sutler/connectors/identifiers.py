@@ -33,6 +33,10 @@ class Identified(msgspec.Struct, frozen=True):
     program: str = ""  # that such a command named after `--from PACKAGE`
     python: str = ""  # that it asked for with `--python`, such as 3.12
 
+    @property
+    def names_entry(self) -> bool:
+        return self.scheme in ("registry", "remote")
+
 
 def identify(identifier: str, folder: Path) -> Identified:
     """Relative paths are taken from `folder`."""

@@ -19,7 +19,7 @@ class BackgroundJob:
 
     def __init__(self, tasks: Tasks, kind: str, subject: str, work: Work, form: dict[str, str]) -> None:
         self.id = os.urandom(8).hex()
-        self.kind = kind  # add, update, verify or login
+        self.kind = kind  # add, library, update, verify or login
         self.subject = subject
         self.work = work
         self.form = form

@@ -4,6 +4,7 @@ import contextlib
 
 from starlette.responses import Response
 
+from sutler.console.adding import known_entry
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.inbox import Card, RequestCard
 from sutler.console.rendering import url
@@ -43,7 +44,8 @@ def _shown(request: PageRequest) -> Json:
     job = request.jobs.get(request.path("id"))
     answer = job.answer or {}
     form = job.form | access_fields(answer.get("add", {}).get("access"))
-    return {"job": job, "answer": answer, "card": _awaited(request, job), "form": form}
+    known = known_entry(request, job.subject) if job.kind == "add" and answer else None
+    return {"job": job, "answer": answer, "card": _awaited(request, job), "form": form, "known": known}
 
 
 def _awaited(request: PageRequest, job: BackgroundJob) -> Card | None:

@@ -6,6 +6,7 @@ from sutler.core.data import Json
 from sutler.core.entry import RUNNABLE, Entry, Package, Remote
 from sutler.core.errors import Missing
 from sutler.core.text import summary
+from sutler.packages.entries import usable
 from sutler.packages.inputs import Filled, fill, fill_url
 
 MAX_NEEDS = 6  # in a brief card
@@ -48,7 +49,7 @@ def entry_details(entry: Entry) -> Json:
         "status_message": entry.status_message,
         "published_at": entry.published_at,
         "repository": entry.repository,
-        "routes": [_route_details(route) for route in entry.routes()],
+        "routes": [route_details(route) for route in entry.routes()],
         "cannot_run": [_address(package)["package"] for package in entry.packages if package.type not in RUNNABLE],
     }
     return {key: value for key, value in details.items() if value}
@@ -60,7 +61,8 @@ def _address(route: Package | Remote) -> Json:
     return {"remote": summary(route.url.removeprefix("a2a:"), 200)}
 
 
-def _route_details(route: Package | Remote) -> Json:
+def route_details(route: Package | Remote) -> Json:
+    route = usable(route) if isinstance(route, Package) else route  # as an add reads it
     declared = needs(route)
     if isinstance(route, Package):
         own = {"version": route.version, "transport": route.serves.transport if route.serves else "stdio"}

@@ -45,7 +45,7 @@ async def request_for(
         settings = settings | {"args": [*meant.args, *more] if isinstance(more, list) else more}
     name = check_alias(alias) if alias else default_alias(meant.scheme, meant.target)
     scheme, target, entry, route = meant.scheme, meant.target, None, None
-    if scheme in ("registry", "remote"):
+    if meant.names_entry:
         context.report(0, None, f"looking up {target}")
         entry, route = await _look_up(broker.discovery, meant, newest)
         scheme, target = (route.type, route.identifier) if isinstance(route, Package) else ("mcp", route.url)
@@ -152,12 +152,17 @@ async def _connector_plan(broker: Broker, context: Context, request: AddRequest)
 async def _look_up(discovery: "Discovery", meant: Identified, newest: bool) -> tuple[Entry, Package | Remote]:
     name, _, version = meant.target.partition("@")
     entry = await discovery.entry(name, version or None, fresh=newest)
+    return entry, route_of(entry, meant)
+
+
+def route_of(entry: Entry, meant: Identified) -> Package | Remote:
+    """The one that an add takes. Raises if there is none."""
     if entry.status == "deleted":
         message = f"{entry.name} was deleted from the registry, which can mean malware or spam. {entry.status_message}"
         raise SutlerError(Code.DELETED, message.strip(), "Search for another server.")
     routes = [route for route in entry.routes() if meant.scheme == "registry" or isinstance(route, Remote)]
     if routes:
-        return entry, routes[0]
+        return routes[0]
     types = " and ".join(sorted({package.type for package in entry.packages}))
     has = "has no remote" if meant.scheme == "remote" else "lists no package and no remote"
     if types and meant.scheme == "registry":

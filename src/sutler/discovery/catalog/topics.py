@@ -6,7 +6,7 @@ TOPICS = {
     "databases": "Databases",
     "images": "Images, charts and design",
     "media": "Audio and video",
-    "web": "Browsing and searching the web",
+    "web": "Browsers and web search",
     "code": "Code and repositories",
     "cloud": "Cloud, builds and releases",
     "monitoring": "Monitoring and analytics",
