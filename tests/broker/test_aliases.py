@@ -57,6 +57,7 @@ async def test_a_source_stored_under_a_built_ins_alias_works_and_can_be_renamed(
         await imported(notes, "http")
     await notes.call("keep", alias="fs", text="a year")
     assert (await notes.add(alias="fs"))["alias"] == (await update(broker, context, "fs"))["alias"] == "fs"
+    assert "restore fs --as" in (await notes.add(alias="fs"))["warnings"][0]
     assert await imported(notes, "http") == "http"
     await remove(broker, context, "fs")
     assert (await refused(restore(broker, context, "fs"))).code == "alias_taken"

@@ -60,6 +60,7 @@ async def test_a_catalog_entrys_form_starts_from_its_least_access(owner, sutler)
         "fetch": {"access": "chosen", "internet": "yes"},
         "postgres": {"access": "chosen", "hosts": "localhost:5432"},
         "grafana": {"access": "usual"},
+        "prometheus": {"access": "usual", "setting:PROMETHEUS_URL": "http://localhost:9090"},
     }
     for name, access in least.items():
         identifier = f"sutler.starter/{name}"

@@ -16,6 +16,7 @@ from sutler.written_tools.tool import ALIAS as WRITTEN
 
 STAYS = "Stays on this machine"
 LOGINS = {"oauth": "a login", "oauth-client": "a login, with an application that you register", "key": "a key"}
+LOGINS |= {"none": "no key to start"}
 
 
 class Listed(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,9 +54,10 @@ def connected(broker: Broker, context: Context) -> dict[str, str]:
 def listed_starter(starter: Starter) -> Listed:
     service, entry = starter.service, starter.entry
     declared = needs(entry.routes()[0])
-    wanted = [LOGINS.get(service.login, "") if service else "a key" * bool(declared.secrets)]
+    wanted = [LOGINS[service.login] if service else "a key" * bool(declared.secrets)]
     wanted += ["read access to the project" * bool(starter.files), *_programs(starter.programs)]
     wanted += [f"the setting {one.name}" for one in declared.missing]
+    wanted += [f"the setting {name}, if not {value}" for name, value in starter.usual_address.items()]
     data = _where_data_goes(starter)
     return Listed(
         identifier=entry.name,

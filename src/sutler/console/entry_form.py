@@ -7,7 +7,7 @@ import msgspec
 from sutler.broker.operations.planning import route_of
 from sutler.connectors.identifiers import Identified
 from sutler.console.catalog import Listed, listed_starter
-from sutler.console.source_fields import access_fields
+from sutler.console.source_fields import access_fields, settings_fields
 from sutler.core.data import Json
 from sutler.core.entry import Entry, Package, Remote
 from sutler.discovery.cards import route_details
@@ -37,7 +37,7 @@ def entry_form(entry: Entry, meant: Identified, project: Path | None) -> EntryFo
         return form
     starter = starters()[entry.name]
     least = starter.least_access(project)
-    fields = access_fields(least and least.shown())
+    fields = access_fields(least and least.shown()) | settings_fields(starter.usual_address)
     return msgspec.structs.replace(
         form, listed=listed_starter(starter), fields=fields, changes_files=starter.files == "write"
     )

@@ -117,6 +117,13 @@ class Starter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return [*self.hosts, *(_endpoint_of(site.format_map(values), site) for site in named)]
 
     @property
+    def usual_address(self) -> dict[str, str]:
+        """The defaults of the settings that say where a service's package finds it."""
+        names = PLACEHOLDER.findall(" ".join(self.service.sites)) if self.service else []
+        defaults = fill(self.package.variables, {}).mapping() if self.package else {}
+        return {name: defaults[name] for name in names if name in defaults}
+
+    @property
     def proven(self) -> str:
         if not self.package:
             return "not run"
