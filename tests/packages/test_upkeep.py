@@ -51,8 +51,15 @@ def test_an_imported_package_in_the_sandbox_is_updated_with_its_key(sutler, inde
         done = sutler.on_terminal(*words)
         assert done.returncode == 0, done.stdout
     index.npm("tool", "2.0.0")
-    assert "s: 1.0.0 → 2.0.0" in sutler.on_terminal("update", typed=[("Update it? [y/N]", "y")]).stdout
+    assert "Version: 1.0.0 → 2.0.0" in sutler.on_terminal("update", typed=[("Update it? [y/N]", "y")]).stdout
     assert "API_KEY" in sutler.run("invoke", "s.state").stdout
+
+
+@pytest.mark.heavy
+async def test_a_package_that_has_not_changed_is_up_to_date(agent, index):
+    index.python("tool")
+    await agent.add("pypi:tool")
+    assert (await update(agent.broker, agent.context, "s"))["changes"] == {}
 
 
 async def test_a_package_that_cannot_be_looked_up_is_not_called_up_to_date(agent, index, monkeypatch):

@@ -4,6 +4,7 @@ import contextlib
 
 from starlette.responses import Response
 
+from sutler.broker.changes import sentences
 from sutler.console.adding import known_entry
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.inbox import Card, RequestCard
@@ -45,7 +46,8 @@ def _shown(request: PageRequest) -> Json:
     answer = job.answer or {}
     form = job.form | access_fields(answer.get("add", {}).get("access"))
     known = known_entry(request, job.subject) if job.kind == "add" and answer else None
-    return {"job": job, "answer": answer, "card": _awaited(request, job), "form": form, "known": known}
+    card, changes = _awaited(request, job), sentences(answer.get("changes", {}))
+    return {"job": job, "answer": answer, "card": card, "form": form, "known": known, "changes": changes}
 
 
 def _awaited(request: PageRequest, job: BackgroundJob) -> Card | None:

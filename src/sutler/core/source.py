@@ -431,6 +431,10 @@ class Connector(ABC):
         """The version that `prepare` would install, found without installing it."""
         return planned.version
 
+    def contents(self, record: SourceRecord) -> tuple[str, ...]:
+        """Differs between two stored records when their code or their document does."""
+        return (record.code_hash,)
+
     def take_over(self, planned: SourceRecord, record: SourceRecord) -> None:  # noqa: B027
         """The stored record has another identity than its plan, which no source has. Moves what was bound to that."""
 

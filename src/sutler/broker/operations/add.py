@@ -14,6 +14,7 @@ from sutler.broker.access import explain, parse_access
 from sutler.broker.aliases import AliasTaken, check_not_built_in, is_same_source
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import Catalog, switched_on, tools_of
+from sutler.broker.changes import changes_between, snapshot
 from sutler.broker.delivery.arguments import path_fields
 from sutler.broker.mounts import used_in
 from sutler.broker.operations.planning import plan, prepare, request_for
@@ -161,12 +162,18 @@ async def establish(
     # One add of an alias at a time, in all processes, so that each starts from what the one before it left.
     async with lock(runtime.home.reconfiguring(record.alias)):
         previous = _earlier_form(broker, record)
+        before = snapshot(broker, record.alias) if previous else None
         if previous and previous.imported and not (record.imported or by_owner):
             await ask_to_change_imported(broker.guard, context, previous, "replace", access=record.access.shown())
         record = _inheriting(_with_tool_rules(broker, record, previous), previous, context.project)
         narrowed = narrowed_elsewhere(record) if narrows else {}
         placement = spaces.place(_with_grants(record, narrowed), previous or data_of, runtime.secrets)
         record, found, trashed = await verify_and_save(broker, context, placement, expected=expected)
+        changes = (
+            changes_between(before, snapshot(broker, record.alias))
+            if before and record.alias in catalog.sources
+            else {}
+        )
     found.adopt(broker.pool, catalog.sources.get(record.alias), context)
     if planned.identity != record.identity and not catalog.with_identity(planned.identity):
         await runtime.store.write(broker.guard.rules.revoke_all, planned.identity)  # only loading it needed these
@@ -175,7 +182,7 @@ async def establish(
     notes.append(_namesake_note(catalog, record, context))
     notes += [] if previous or data_of else [_trash_note(runtime.trash, record)]
     notes += _other_projects_notes(record, narrowed) if narrows else []
-    return _report(broker, context, record, found, notes)
+    return _report(broker, context, record, found, notes) | ({"changes": changes} if changes else {})
 
 
 async def _authorise_and_install(

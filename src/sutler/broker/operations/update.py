@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from sutler.broker.broker import Broker
+from sutler.broker.changes import changes_between, snapshot
 from sutler.broker.editing.change import Change
 from sutler.broker.editing.forms import LATEST, changed_form
 from sutler.broker.operations.add import establish
@@ -40,7 +41,7 @@ async def update(broker: Broker, context: Context, alias: str) -> Json:
         error.message += f" {alias} stays as it was" + (f", at {old.version}." if old.version else ".")
         raise
     broker.runtime.audit.record("update", alias=alias, status="ok", previous=old.version, version=answer["version"])
-    return answer | {"previous_version": old.version, "updated": answer["version"] != old.version}
+    return _with_outcome(answer, old, answer.get("changes", {}))
 
 
 async def check_versions(broker: Broker, context: Context) -> list[Json]:
@@ -67,8 +68,13 @@ async def _update_imported(broker: Broker, context: Context, old: SourceRecord) 
     if draft.difference.reasons:
         message = f"The newest version of {old.alias} needs your approval."
         raise SutlerError(Code.NEEDS_OWNER, message, f"Run `sutler edit {old.alias} --version {LATEST}`.")
+    before = snapshot(broker, old.alias)
     answer = await apply_edit(broker, context, draft)
-    return answer | {"previous_version": old.version, "updated": answer["version"] != old.version}
+    return _with_outcome(answer, old, changes_between(before, snapshot(broker, old.alias)))
+
+
+def _with_outcome(answer: Json, old: SourceRecord, changes: Json) -> Json:
+    return answer | {"previous_version": old.version, "updated": bool(changes), "changes": changes}
 
 
 async def _newest_version(broker: Broker, context: Context, old: SourceRecord) -> str:

@@ -89,8 +89,12 @@ async def _update(run: Run, alias: str, as_json: bool) -> Json:
 
 
 def _show_updated(updated: Json) -> None:
-    alias, was, now = updated["alias"], updated["previous_version"], updated["version"]
-    say(f"{alias}: {was} → {now}." if updated["updated"] else f"{alias} is up to date{now and f' at {now}'}.")
+    from sutler.broker.changes import sentences
+
+    alias, now = updated["alias"], updated["version"]
+    say(f"Updated {alias}." if updated["updated"] else f"{alias} is up to date{now and f' at {now}'}.")
+    for sentence in sentences(updated["changes"]):
+        say(f"  {sentence}")
     for repair in updated.get("repairs", ()) if updated["updated"] else ():
         say(f"Repair: {repair}")
     show_warnings(updated)

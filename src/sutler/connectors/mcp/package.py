@@ -159,6 +159,9 @@ class PackageConnector(Connector):
 
         return await PackageSetup(self._runtime, planned, context).newest_version()
 
+    def contents(self, record: SourceRecord) -> tuple[str, ...]:
+        return msgspec.convert(record.setup.state, PackageState).prefixes
+
     def verified(self, record: SourceRecord) -> None:
         state = msgspec.convert(record.setup.state, PackageState)
         Prefixes(self._runtime).keep(state.user, *state.prefixes)

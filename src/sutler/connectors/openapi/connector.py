@@ -86,6 +86,9 @@ class OpenApiConnector(Connector):
     def take_over(self, planned: SourceRecord, record: SourceRecord) -> None:
         keep_with_source(self._runtime.secrets, planned, record)
 
+    def contents(self, record: SourceRecord) -> tuple[str, ...]:
+        return (self._documents.fingerprint(record.setup.state["document"]),)
+
     def verified(self, record: SourceRecord) -> None:
         self._documents.keep(record.setup.state["document"])
         self._documents.mark_in_use(record.origin, record.setup.state["document"])

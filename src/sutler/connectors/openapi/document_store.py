@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sutler.config.home import Home
 from sutler.connectors.openapi.document import Document
-from sutler.core.data import decode, digest, encode
+from sutler.core.data import decode, digest, encode, file_digest
 from sutler.core.errors import Code, SutlerError
 from sutler.files.text import disk_errors, write_atomically
 from sutler.files.trees import delete_older
@@ -35,6 +35,12 @@ class DocumentStore:
                 return Document(decode(path.read_bytes()))
         message = f"The stored document {self._kept(name)} is missing or damaged."
         raise SutlerError(Code.DAMAGED_STATE, message, "Add the source again.")
+
+    def fingerprint(self, name: str) -> str:
+        """Of a document that is kept; empty if it is gone."""
+        with contextlib.suppress(OSError), open(self._kept(name), "rb") as file:
+            return file_digest(file)
+        return ""
 
     def keep(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
