@@ -13,7 +13,7 @@ from tests.hosts.homes import command
 REPLACED = CODE.replace('{"name": "keep"}', '{"name": "store"}').replace('"recall", ', '"recall", "title": "New", ')
 
 
-def publish(project, operations, version="1", about=""):
+def publish(project, operations, version="1", about="A reply."):
     paths = {
         f"/{name}": {"get": {"operationId": name, "responses": {"200": {"description": about}}}} for name in operations
     }
@@ -57,5 +57,5 @@ def test_the_command_says_what_changed(sutler, monkeypatch):
     publish(sutler.project, ["new"], "2")
     said = command("update", "shop").stdout
     assert "Updated shop.\n  Version: 1 → 2\n  1 tool added: new\n  1 tool removed: old" in said
-    publish(sutler.project, ["new"], "2", about="Another reply.")
+    publish(sutler.project, ["new"], "2", about="")
     assert "API document changed" in command("update", "shop").stdout

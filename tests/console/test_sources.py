@@ -37,7 +37,7 @@ async def test_the_console_shows_and_removes_a_tenants_source(app, owner, sutler
 
 async def test_a_failed_add_says_why_and_keeps_the_form(owner):
     page = await owner.act(ADD, identifier="npm:Not A Name", alias="mine")
-    assert "Not A Name" in page.text and page.form("again")
+    assert "Not A Name" in page.text and page.form("/add")
     assert [given["value"] for _, given in page.tags if given.get("name") == "alias"] == ["mine"]
 
 

@@ -14,6 +14,7 @@ from sutler.core.namespaces import SEPARATOR, short_name
 from sutler.core.source import SourceRecord
 
 MAX_ALIAS = 32
+BUILT_IN = "a built-in group"  # as the holder of an alias
 NAME_FIELDS = ("alias", "name", "connected_as")  # of an answer
 RESERVED = ("results", "written", "capability", "sutler")
 _FILLER = {"mcp", "server", "servers", "api", "www", "com", "io", "org", "net", "github", "openapi", "swagger"}
@@ -59,7 +60,7 @@ def check_alias(alias: str) -> str:
 def check_not_built_in(alias: str, built_in: Container[str]) -> None:
     """For a new source: the built-in's capabilities would answer in place of its own."""
     if (name := short_name(alias)) in built_in:
-        raise AliasTaken(name, "a built-in group", f"Choose another alias, such as {unused(name, built_in)}.")
+        raise AliasTaken(name, BUILT_IN, f"Choose another alias, such as {unused(name, built_in)}.")
 
 
 def legal_alias(name: str) -> str:

@@ -81,7 +81,7 @@ def warnings_about(broker: Broker, record: SourceRecord, evidence: Json) -> Json
         warnings.append(f"It lists its tools, but {probe['tool']} failed: {probe['error']}")
     if (alias := record.alias) in broker.builtins.fixed:
         renaming = f"`sutler remove {alias}`, and then `sutler trash restore {alias} --as ALIAS`"
-        warnings.append(f"The built-in {alias} answers in place of any tool of the same name. To rename it: {renaming}.")
+        warnings.append(f"The built-in {alias} wins where a tool has the same name. To rename it: {renaming}.")
     if record.registry_name:
         warnings += _missing_programs(record.registry_name)
         status = broker.discovery.status_of(record.registry_name, record.registry_version or record.version)

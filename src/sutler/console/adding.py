@@ -79,7 +79,7 @@ def known_entry(request: PageRequest, identifier: str) -> EntryForm | None:
         meant = identify(identifier, request.context.project or Path.cwd())
         name, _, version = meant.target.partition("@")
         entry = request.broker.discovery.known(name, version or None) if meant.names_entry else None
-        return entry and entry_form(entry, meant, request.context.project)
+        return entry_form(entry, meant, request.context.project) if entry else None
     except SutlerError:
         return None
 

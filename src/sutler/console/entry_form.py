@@ -37,7 +37,7 @@ def entry_form(entry: Entry, meant: Identified, project: Path | None) -> EntryFo
         return form
     starter = starters()[entry.name]
     least = starter.least_access(project)
-    fields = access_fields(least and least.shown()) | settings_fields(starter.usual_address)
+    fields = access_fields(least.shown() if least else None) | settings_fields(starter.usual_address)
     return msgspec.structs.replace(
         form, listed=listed_starter(starter), fields=fields, changes_files=starter.files == "write"
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from sutler.broker import spaces
-from sutler.broker.aliases import AliasTaken, check_alias
+from sutler.broker.aliases import BUILT_IN, AliasTaken, check_alias
 from sutler.broker.broker import Broker
 from sutler.broker.operations.add import establish
 from sutler.broker.operations.planning import plan, request_for
@@ -142,6 +142,8 @@ def _form_to_restore(broker: Broker, item: Item, alias: str | None) -> tuple[Sou
             raise SutlerError(Code.BAD_ARGUMENTS, message, "Leave out --as.")
         return latest if latest.identity == record.identity else replace(record, alias=latest.alias), latest
     alias = check_alias(alias) if alias else record.alias
+    if short_name(alias) in broker.builtins.fixed:
+        raise AliasTaken(short_name(alias), BUILT_IN, "Restore it with `--as ALIAS`.")
     if holder := broker.catalog.sources.get(alias):
         next_step = (
             f"Restore it with `--as ALIAS`. Or run `sutler remove {alias}`, which loses nothing, "

@@ -103,7 +103,7 @@ class Starter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return Entry(name, self.version, self.description, packages=packages, remotes=remotes, starter=True)
 
     def least_access(self, project: Path | None) -> Access | None:
-        """With which it does its jobs, short of changing a file. None for a service, which an add holds to its hosts."""
+        """For its jobs, short of changing a file. None for a service, which an add holds to its hosts."""
         if self.service:
             return None
         network = ("*",) * self.network + self.hosts + ((self.endpoint,) if self.endpoint else ())
