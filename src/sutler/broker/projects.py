@@ -79,6 +79,7 @@ def access_by_project(
 ) -> dict[str, Access | None]:
     """What it really has in this project, and then in each other where it was given folders. None: it must ask."""
     others = [record.project] * bool(record.access.folders) + list(record.grants_by_project)
+    others += [record.imported.scope] if record.imported and record.imported.scope else []
     found: dict[str, Access | None] = {}
     for place in dict.fromkeys([str(project or ""), *others]):
         there, lack = follow(record, Path(place) if place else None, home)

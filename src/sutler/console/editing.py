@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 
 from sutler.broker.editing.change import NONE, AccessChange, Change, shown_settings
 from sutler.broker.operations.edit import Draft, apply_edit, draft_edit
-from sutler.broker.projects import access_by_project
+from sutler.broker.projects import follow
 from sutler.console.background_jobs import BackgroundJob
 from sutler.console.rendering import url
 from sutler.console.request import PageRequest
@@ -76,7 +76,7 @@ async def edit(request: PageRequest) -> Response:
 
 def _filled(request: PageRequest, record: SourceRecord) -> Filled:
     runtime, project = request.broker.runtime, request.context_of(record).project
-    access = access_by_project(record, project, runtime.home, request.broker.guard.is_granted)[str(project or "")]
+    access = follow(record, project, runtime.home)[0].access if request.broker.guard.is_granted(record) else None
     return Filled(shown_settings(record, runtime.secrets.redact), access, record.access.sandbox)
 
 

@@ -14,6 +14,7 @@ from sutler.audit.log import Audit
 from sutler.audit.query import Filter, newest_first
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
+from sutler.broker.health import health_of, reason_of
 from sutler.broker.mounts import mount_warning
 from sutler.broker.operations.describe import describe
 from sutler.broker.operations.edit import set_mount
@@ -47,7 +48,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "": Kind("All sources", lambda _: True),
-    "trouble": Kind("With a problem", lambda one: one["health"] != "ok" or one.get("warnings") or one.get("held")),
+    "trouble": Kind("With a problem", lambda one: one["health"] == "failed" or one.get("warnings") or one.get("held")),
     "mounted": Kind("Mounted", lambda one: one.get("mounted")),
     "unconfined": Kind("With no sandbox", lambda one: one["sandbox"] == "none"),
 }
@@ -79,6 +80,8 @@ async def page(request: PageRequest) -> Response:
         only=only,
         kinds={key: kind.label for key, kind in KINDS.items()},
         stored=stored,
+        health=health_of(request.broker.runtime.audit, request.broker.catalog.visible(request.context)),
+        is_granted=request.broker.guard.is_granted,
         access_of=lambda record: _access_of(request, record),
         warnings=listed.get("warnings", ()),
         jobs=request.jobs.running(),
@@ -91,6 +94,7 @@ async def one(request: PageRequest) -> Response:
     record = stored.record if stored else builtin_record(alias)
     source = list_sources(broker, request.context_of(record), alias)
     hosts = await asyncio.to_thread(hosts_reached, runtime.audit, alias, runtime.clock() - HOSTS_SECONDS)
+    health = health_of(runtime.audit, [stored])[record.alias] if stored else None
     cost = mount_warning(stored, runtime.settings) if stored else ""
     return request.page(
         "source.html",
@@ -104,6 +108,8 @@ async def one(request: PageRequest) -> Response:
         log=_end_of(runtime.home.log(alias)),
         access=_access_of(request, record) if stored else {},
         granted=stored and broker.guard.is_granted(record),
+        health=health,
+        reason=reason_of(runtime.details, health, stored) if stored and health else "",
         tools=tool_list(request, stored, alias),
         mount_cost=cost,
         mount_stamp=digest(cost),
