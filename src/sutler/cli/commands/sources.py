@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from sutler.cli.options import hosts_option, json_option, pairs_option
-from sutler.cli.output import AsJson, note, say, table, warn
+from sutler.cli.output import AsJson, note, reworded, say, table, warn
+from sutler.cli.plain import counted
 from sutler.cli.running import interruptible, opened
 from sutler.cli.steps import Yes, agree
 from sutler.core.data import Json
@@ -55,7 +56,7 @@ async def remove(alias: Alias, as_json: AsJson = False) -> None:
 
     async with opened(as_json) as run:
         removed = await remove(run.broker, run.context, alias)
-        run.answer(removed, lambda done: say(f"Removed {alias}. {done.get('note', '')}".strip()))
+        run.answer(removed, lambda done: say(reworded(f"Removed {alias}. {done.get('note', '')}".strip())))
 
 
 async def mount(
@@ -75,7 +76,8 @@ async def unmount(alias: Alias, as_json: AsJson = False) -> None:
 
 def show_added(added: Json) -> None:
     name = f"{added['alias']} {added['version']}".strip()
-    say(f"Added {name}: {added['total']} capabilities, {added['verdict']}, sandbox: {added['sandbox']}.")
+    total = counted(added["total"], "capability", "capabilities")
+    say(f"Added {name}: {total}, {added['verdict']}, sandbox: {added['sandbox']}.")
     for repair in added.get("repairs", ()):
         say(f"Repair: {repair}")
     if "topics" in added:
@@ -104,7 +106,7 @@ def show_capabilities(capabilities: list[Json]) -> None:
 
 def show_warnings(given: Json) -> None:
     if given.get("note"):
-        note(given["note"])
+        note(reworded(given["note"]))
     for held in given.get("held", ()):
         note(f"Held back: {held['name']}: {held['why']}")
     if total := given.get("held_total"):
