@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 SECTIONS = {
     "Every day": {
         "status": "Show what waits for you, what is broken and what ran lately.",
-        "approve": "Read a request, and answer it.",
-        "deny": "Refuse a request.",
+        "approve": "Go through what waits, and answer it.",
+        "deny": "Refuse a request or a key.",
         "console": "Open the console in your browser.",
         "list": "List the sources, or one source's capabilities.",
         "log": "Show what has happened.",

@@ -10,6 +10,7 @@ import typer
 from sutler import __version__
 from sutler.cli.commands import (
     approvals,
+    approve,
     calls,
     console,
     demo,
@@ -43,7 +44,7 @@ Command = Callable[..., Any]
 
 # A command's name is the first word of its function's: `list_rules` is `list`.
 COMMANDS: tuple[Command, ...] = (
-    *(approvals.approvals, approvals.approve, approvals.deny, calls.list_, describe.describe, calls.invoke),
+    *(approvals.approvals, approve.approve, approvals.deny, calls.list_, describe.describe, calls.invoke),
     *(console.console, demo.demo, doctor.doctor, importing.import_servers),
     *(install.install, install.uninstall, install.hint, log.log, login.login, serve.node),
     *(manifest.export, manifest.up, status.status),
