@@ -49,7 +49,7 @@ async def test_what_is_typed_ahead_answers_nothing(sutler, agent):
     for alias in ("notes", "blog"):
         await agent.add(alias)
     references = await agent.ask("notes", "read"), await agent.ask("blog", "unread")
-    typed = [("Allow?", "y\ny"), (f"Request {references[1]}", "y"), ("Allow?", "q")]
+    typed = [("Allow?", "y\ny"), ("Allow?", "q")]
     assert sutler.on_terminal("approve", typed=typed).returncode == 0
     assert agent.states(*references) == ["approved", "pending"]
 

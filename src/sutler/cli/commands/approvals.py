@@ -87,9 +87,8 @@ def _show_inbox(inbox: Json) -> None:
             for item in requests
         ]
         table(("Reference", "Action", "Project", "Expires in"), rows)
-        say(
-            "`sutler approve` goes through them, `sutler approve REFERENCE` shows one,\nand `sutler deny REFERENCE` refuses it."
-        )
+        say("`sutler approve` goes through them. With a reference, it shows only that one.")
+        say("`sutler deny REFERENCE` refuses one.")
     for item in inbox["secrets"]:
         say(f"{item['alias']} ({summary(item['origin'], 100)}) waits for: {summary(item['run'], 200)}")
     if inbox["secrets"]:

@@ -144,7 +144,7 @@ def _show_receiver(run: Run, record: SourceRecord, name: str, always: bool) -> N
     if declared and name not in declared:
         note(f"Warning: it declares {', '.join(declared)}, and no {name}.")
     if action.writes_ask and not record.imported:
-        asks = "Each call that may write will ask, unless you run this with --always."
+        asks = "Each call that may write will ask, unless you use `sutler secret set --always`."
         say("All its calls, writes too, will be allowed in this project." if always else asks)
 
 
