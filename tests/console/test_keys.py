@@ -1,5 +1,8 @@
 """Giving, correcting and refusing keys, and the Access page."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 from starlette.responses import JSONResponse, Response
@@ -8,7 +11,11 @@ from sutler.broker.operations.add import add
 from sutler.core.errors import Missing, NeedsApproval, NeedsInput
 from sutler.core.source import SourceRecord
 from sutler.core.tool_rules import ToolRule
+from sutler.guard.waiting import WaitingAdds
+from sutler.process import desktop
+from tests.console.locked_server import RIGHT
 from tests.console.owner import Board
+from tests.support.scratch import fixture_command
 
 pytestmark = pytest.mark.anyio
 
@@ -115,3 +122,21 @@ async def test_tool_rules_logins_and_keys_without_a_source_are_listed(app, agent
     await owner.act(page.form("forget"))
     assert app.runtime.secrets.bindings() == []
     assert (await owner.send(page.form("forget"))).status_code == 409
+
+
+async def test_the_owners_own_add_asks_again_for_a_wrong_key(owner, sutler):
+    script = shutil.copy(Path(__file__).with_name("locked_server.py"), sutler.project)
+    page = await owner.act(("/add", {}), identifier=fixture_command(script=script), alias="shop")
+    page = await owner.act(page.form("secret"), value=RIGHT["SHOP_API_KEY"], value2="mistyped-token")
+    assert "the shop does not know" in page.text and "mistyped-token" not in page.html
+    assert "Added shop" in (await owner.act(page.form("secret"), value2=RIGHT["SHOP_TOKEN"])).text
+
+
+async def test_a_key_that_waits_makes_one_notification(make_runtime, agent, clock, monkeypatch):
+    shown = []
+    monkeypatch.setattr(desktop, "notify", shown.append)
+    waiting = WaitingAdds(make_runtime(clock, notify=True))
+    for seconds in (0, 60):
+        clock.ahead = seconds
+        waiting.ask(FAR, [KEY], agent)
+    assert len(shown) == 1 and "a key or a login: far" in shown[0]

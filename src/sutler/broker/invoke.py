@@ -263,6 +263,8 @@ class Invoker:
         if isinstance(error, NeedsInput):
             secret = all(missing.secret for missing in error.missing)
             return self._guard().wait_for(target.record, error.missing, context) if secret else error
+        if error.code == Code.UNAUTHORIZED:
+            self._guard().waiting.doubt(target.record, error.message, context)
         evidence = error.stderr if isinstance(error, StartFailure) else str(error.details.get("stderr") or "")
         return explain(error, _remedy(self._runtime, target, f"{error.message}\n{evidence}", call))
 

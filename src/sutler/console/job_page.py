@@ -56,7 +56,7 @@ def _awaited(request: PageRequest, job: BackgroundJob) -> Card | None:
         with contextlib.suppress(SutlerError):  # old requests are deleted
             approval = broker.guard.request(answer["reference"])
             return RequestCard(broker, approval, full=True) if approval.state in ("pending", "denied") else None
-    if (missing := answer.get("missing")) and all(item.get("secret") for item in missing):
+    if all(item.get("secret") for item in answer.get("missing", ())) and answer.get("status") != "ok":
         record = broker.guard.waiting_add(answer.get("alias", ""))
         return SecretCard(broker, record) if record and broker.guard.missing(record) else None
     return None

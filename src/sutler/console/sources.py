@@ -96,6 +96,7 @@ async def one(request: PageRequest) -> Response:
     hosts = await asyncio.to_thread(hosts_reached, runtime.audit, alias, runtime.clock() - HOSTS_SECONDS)
     health = health_of(runtime.audit, [stored])[record.alias] if stored else None
     cost = mount_warning(stored, runtime.settings) if stored else ""
+    await request.write(broker.guard.rules.end_closed_sessions)
     return request.page(
         "source.html",
         source=source,

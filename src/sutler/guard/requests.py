@@ -14,12 +14,11 @@ from sutler.core.source import FileWrite
 from sutler.guard import tokens
 from sutler.guard.pins import Held
 from sutler.guard.policy import Need
-from sutler.guard.rules import Rule
+from sutler.guard.rules import CLOCK_SLACK_SECONDS, Rule
 from sutler.runtime import Runtime
 from sutler.storage.token_migration import token_in
 
 LIFE_SECONDS = 600  # to answer a request, and again to use the answer
-CLOCK_SLACK_SECONDS = 60  # a small correction of the clock ends no request
 MAX_PENDING = 100
 TOKEN_PENDING = 25  # so that one token cannot keep the others from asking
 KEPT_SECONDS = 24 * 3600  # so that an old reference is explained, not unknown

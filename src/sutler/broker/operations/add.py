@@ -26,6 +26,7 @@ from sutler.broker.operations.remove import (
     uninstall_if_unused,
     unused_spaces,
 )
+from sutler.broker.operations.secrets import doubting_keys
 from sutler.broker.operations.verify import AS_FOUND, Expected, VerifyResult, examine, waiting_for_secrets
 from sutler.broker.overview import overview
 from sutler.broker.projects import folders_elsewhere, upgrade_grants
@@ -320,11 +321,12 @@ async def _verify_with_repairs(
     while True:
         with waiting_for_secrets(broker.guard, context, record):
             await broker.guard.authorise_add(record, context)
-            try:
-                return record, await examine(broker, record, context, granting=True, expected=expected)
-            except StartFailure as failure:
-                record = await _repaired(broker, context, record, failure, repairs_left)
-                repairs_left -= 1
+            with doubting_keys(broker, context, record):
+                try:
+                    return record, await examine(broker, record, context, granting=True, expected=expected)
+                except StartFailure as failure:
+                    record = await _repaired(broker, context, record, failure, repairs_left)
+                    repairs_left -= 1
 
 
 def _replaced_note(secrets: Secrets, item: Item | None) -> str:

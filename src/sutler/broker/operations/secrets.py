@@ -10,7 +10,6 @@ from sutler.broker.operations.remove import keep_in_trash
 from sutler.broker.summaries import shown_origin
 from sutler.core.context import Context
 from sutler.core.errors import Code, SutlerError
-from sutler.core.failures import final_failure
 from sutler.core.source import SourceRecord
 from sutler.discovery.catalog.starters import Service, starters
 from sutler.discovery.registry.records import STARTER_NAMESPACE
@@ -52,11 +51,10 @@ def doubting_keys(broker: Broker, context: Context, record: SourceRecord) -> Ite
         yield
     except SutlerError as error:
         is_explained = error.status != "error" or "blocked" in error.details or error.code in NOT_ABOUT_KEYS
-        if not (is_explained or record.imported or broker.catalog.with_identity(record.identity)):
-            said = final_failure(broker.runtime.secrets.redact(str(error.details.get("stderr") or "")))
-            if commands := broker.guard.waiting.doubt(record, f"{error.message} {said}", context):
-                error.next += f" If a key is wrong, ask the owner to run `{'` or `'.join(commands)}`."
-                error.details.setdefault("alias", record.alias)
+        is_new = not (record.imported or broker.catalog.with_identity(record.identity))
+        if is_new and not is_explained and (commands := broker.guard.waiting.doubt(record, error.message, context)):
+            error.next += f" If a key is wrong, ask the owner to run `{'` or `'.join(commands)}`."
+            error.details.setdefault("alias", record.alias)
         raise
 
 
