@@ -1,10 +1,12 @@
 """Finding, adding and updating a source, and logging in to one, in real Chromium."""
 
+import httpx2
 import pytest
 from playwright.sync_api import expect
 
 from tests.broker.notes import CODE, notes_command
 from tests.console.browser import accessibility_faults, press, visit
+from tests.remote import providers
 
 pytestmark = pytest.mark.heavy
 
@@ -75,3 +77,29 @@ def test_a_failed_add_is_corrected_in_its_form_and_an_update_says_what_changed(c
     page.get_by_role("link", name="Open notes").click()
     press(page, "Update")
     expect(page.get_by_role("listitem")).to_have_text(["1 tool added: store", "1 tool removed: keep"])
+
+
+def test_a_login_that_stops_is_given_its_options_on_the_page(console, sutler):
+    sutler.configure(autonomy="full")
+    provider = sutler.cleanup.enter_context(providers.MockProvider(**providers.slack()))
+    page = console()
+    visit(page, "/add")
+    page.get_by_label("What to add").fill(f"mcp:{provider.url}/mcp")
+    press(page, "Add and verify")
+    press(page, "Log in")
+    expect(page.get_by_text("add --trust-issuer")).to_be_visible()
+    assert accessibility_faults(page) == []
+    page.get_by_label("--trust-issuer").check()
+    page.get_by_label("--client-secret").fill("the-applications-secret")
+    press(page, "Try again")
+    expect(page.get_by_text("client ID is missing")).to_be_visible()
+    assert "the-applications-secret" not in page.content()
+    given = {"--client-id": "mine", "--redirect-uri": f"http://localhost{providers.CALLBACK}", "--scope": "a b"}
+    for option, value in (given | {"--param": "team=blue\nresource="}).items():
+        page.get_by_label(option).fill(value)
+    press(page, "Try again")
+    link = page.get_by_role("link", name="Continue at").get_attribute("href")
+    httpx2.get(link, trust_env=False, follow_redirects=True)
+    expect(page.get_by_text("Logged in at")).to_be_visible()
+    asked = [provider.asked.get(name) for name in ("client_id", "scope", "team", "resource")]
+    assert asked == ["mine", "a b", "blue", None]

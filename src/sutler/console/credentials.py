@@ -74,6 +74,7 @@ async def log_in(request: PageRequest) -> Response:
         await asyncio.to_thread(_load_oauth)
         from sutler.connectors.mcp.oauth import flow
         from sutler.connectors.mcp.oauth.loopback import Loopback
+        from sutler.console.login_options import read_choices
         from sutler.discovery.catalog.starters import login_habits
 
         async def show(link: str) -> None:
@@ -82,13 +83,14 @@ async def log_in(request: PageRequest) -> Response:
             job.progress(0, None, "waiting for you")
             job.link, job.offer = link, loopback.offer
 
-        choices = flow.Choices(habits=await asyncio.to_thread(login_habits, record.destination))
-        async with Loopback(await flow.usual_redirect(broker.runtime, record)) as loopback:
+        choices = read_choices(request, await asyncio.to_thread(login_habits, record.destination))
+        async with Loopback(choices.redirect_uri or await flow.usual_redirect(broker.runtime, record)) as loopback:
             login = await flow.log_in(broker.runtime, record, loopback.redirect_uri, show, loopback.expect, choices)
         await take_consent(broker, record, always=always)
         return {"status": "ok", "alias": record.alias, "issuer": login.issuer, "resume": resume}
 
-    job = request.jobs.start("login", record.alias, work, {"shown": request.field("shown"), "always": str(always)})
+    form = request.form | ({"client_secret": "given"} if request.field("client_secret") else {})  # it is shown again
+    job = request.jobs.start("login", record.alias, work, form)
     return request.done(go=url("work", job.id), resumes=False)
 
 

@@ -89,16 +89,12 @@ async def login(
 
 
 def _parameters(pairs: list[str]) -> dict[str, str]:
-    from sutler.connectors.mcp.oauth.flow import OWN_PARAMETERS
+    from sutler.connectors.mcp.oauth.flow import parameters_from
 
-    parameters = {}
-    for name, equals, value in (pair.partition("=") for pair in pairs):
-        if not (name and equals):
-            raise typer.BadParameter("give --param as NAME=VALUE")
-        if name in OWN_PARAMETERS:
-            raise typer.BadParameter(f"--param cannot set {name}; see --scope, --client-id and --redirect-uri")
-        parameters[name] = value
-    return parameters
+    try:
+        return parameters_from(pairs)
+    except SutlerError as error:
+        raise typer.BadParameter(f"{error.message} {error.next}") from error
 
 
 async def _log_in(run: Run, record: SourceRecord, choices: "Choices", *, browser: bool) -> "Login":

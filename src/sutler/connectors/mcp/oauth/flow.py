@@ -9,7 +9,7 @@ import base64
 import contextlib
 import hashlib
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import httpx2
 import msgspec
@@ -56,6 +56,19 @@ class Choices(msgspec.Struct, frozen=True, kw_only=True):
     parameters: dict[str, str] = {}  # more for the authorization request; an empty one is left out
     trust_issuer: bool = False  # go on with an issuer that breaks a rule
     habits: LoginHabits = LoginHabits()
+
+
+def parameters_from(pairs: Iterable[str]) -> dict[str, str]:
+    """`Choices.parameters`, from the owner's NAME=VALUE pairs."""
+    parameters = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not (name and equals):
+            raise SutlerError(Code.BAD_ARGUMENTS, "A parameter is not NAME=VALUE.", "Correct --param.")
+        if name in OWN_PARAMETERS:
+            next = "See --scope, --client-id and --redirect-uri."
+            raise SutlerError(Code.BAD_ARGUMENTS, f"--param cannot set {name}.", next)
+        parameters[name] = value
+    return parameters
 
 
 async def log_in(
