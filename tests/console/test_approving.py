@@ -104,6 +104,15 @@ async def test_a_file_that_changes_after_its_difference_was_shown_must_be_read_a
     assert len(app.broker.guard.pending()) == 2
 
 
+async def test_saving_over_a_file_shows_its_difference(app, agent, owner, sutler):
+    (sutler.project / "a.csv").write_text("pears,3\n")
+    await app.broker.invoker.call("fs.write", {"path": "$OUTBOX/a.csv", "content": "pears,4\n"}, agent)
+    saving = {"path": "a.csv", "file": str(next(app.runtime.home.outboxes.glob("*/a.csv"))), "replace": True}
+    with pytest.raises(NeedsApproval):
+        await app.broker.invoker.call("results.save", saving, agent)
+    assert "- pears,3+ pears,4" in (await owner.open("/")).text
+
+
 async def test_a_changed_tool_shows_its_difference_and_is_released(app, agent, owner, board):
     board.describe("Post two lines.")
     await verify(app.broker, agent, "board")
@@ -128,6 +137,7 @@ async def test_written_code_shows_its_difference_from_the_version_before(app, ag
         await save(code.replace("1", "2"), capabilities=["fs.read", "http.get"])
     page = await owner.open("/")
     assert "Changes since version 1" in page.text and "- return {'n': 1}+ return {'n': 2}" in page.text
+    assert "The agent that wrote it saysCount." in page.text
     assert "return {'n': 1}" in (await owner.open("/tool?name=written.count")).text
 
 

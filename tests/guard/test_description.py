@@ -87,9 +87,9 @@ def test_a_difference_leaves_out_no_changed_line(step):
     assert added >= {*new} - {*old} and (step < 2500 or len(added) == 2)
 
 
-async def test_only_the_owner_sees_how_a_file_changes(desk, sutler):
+async def test_only_the_owner_sees_how_a_file_changes(desk, make_desk, sutler):
     (path := sutler.project / "notes.txt").write_text("PRIVATE line\nkey hunter2-hunter2\nkept\n")
-    desk.runtime.secrets.conceal("hunter2-hunter2")
+    make_desk().runtime.secrets.set("another source", "KEY", "hunter2-hunter2")  # as by another process
     intent, dialogs = Intent("write", file=FileWrite(str(path), "content")), []
 
     async def confirm(text):
@@ -99,6 +99,7 @@ async def test_only_the_owner_sees_how_a_file_changes(desk, sutler):
     reference = await desk.call(*call, confirm=confirm)
     removed = [line.text for line in described(desk, reference).replaced.lines if line.sign == "-"]
     assert removed == ["PRIVATE line", "key [redacted]"]
+    assert "it is replaced" in dialogs[0]
     assert "PRIVATE" not in dialogs[0] + desk.shown(reference) + repr(desk.guard.request(reference))
     await desk.call(*call, confirm=confirm, is_command=True)
     assert "- PRIVATE line" in dialogs[1]

@@ -46,8 +46,9 @@ class Approvals:
         """For the console and the owner's terminal only, since it may quote a file that the agent cannot read."""
         from sutler.guard.replaced_file import replaced_file
 
-        request = replace(request, action=self.requests.redacted(request.action))
-        return description_of(request, None if request.state in CLOSED else replaced_file(request, self._runtime))
+        replaced = None if request.state in CLOSED else replaced_file(request, self._runtime)
+        described = description_of(replace(request, action=self.requests.redacted(request.action)))
+        return replace(described, replaced=replaced)
 
     def denials_of(self, action: Action, context: Context, schema: Json | None = None) -> list[ApprovalRequest]:
         """The owner's denials that stand against this action. `schema` is that of a call's arguments."""

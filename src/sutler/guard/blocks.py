@@ -62,7 +62,11 @@ class Block(msgspec.Struct, frozen=True):
 
     @property
     def size(self) -> str:
-        return f"{len(self.lines):,} lines" if len(self.lines) > 1 else f"{self.characters:,} characters"
+        """In characters when it is long for its few lines."""
+        count, changed = len(self.lines), sum(line.sign in ("+", "-") for line in self.lines)
+        if count < 10 and any(line.rows > 1 for line in self.lines):
+            return f"{self.characters:,} characters"
+        return f"{count:,} lines" + (f", {changed:,} of them changed" if 0 < changed < count else "")
 
     def start(self, rows: int) -> tuple[Line, ...] | None:
         """What to show while it is folded to about this many rows. None if all of it fits."""

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from difflib import SequenceMatcher
+from difflib import Match, SequenceMatcher
 from typing import Literal
 
 from sutler.guard.blocks import Line, Words, shown
 
 CONTEXT_LINES = 2
-MAX_STEPS = 4_000_000  # of one comparison. Beyond that, all between the first and the last change counts as changed
+MAX_STEPS = 1_000_000  # of one difference, whose worst case would otherwise take minutes
 LEAST_KEPT = 0.4  # of the characters of changed lines. With less, they are new lines, and no words are marked
 TOKEN = re.compile(r"\w+|.", re.DOTALL)
 
@@ -18,24 +18,37 @@ Change = tuple[int, int, int, int]  # where it starts and ends in the old, and i
 def difference(old: Sequence[str], new: Sequence[str]) -> tuple[Line, ...]:
     """Empty if they are the same."""
     lines: list[Line] = []
-    done = 0
-    for start, end, new_start, new_end in _changes(old, new):
+    done, matcher = 0, _Matcher()
+    for start, end, new_start, new_end in matcher.changes(old, new):
         lines += _unchanged(old[done:start], after_change=bool(lines), before_change=True)
-        lines += _changed(old[start:end], new[new_start:new_end])
+        lines += _changed(old[start:end], new[new_start:new_end], matcher)
         done = end
     return (*lines, *_unchanged(old[done:], after_change=True, before_change=False)) if lines else ()
 
 
-def _changes(old: Sequence[str], new: Sequence[str]) -> list[Change]:
-    first = _common(old, new)
-    last = _common(old[first:][::-1], new[first:][::-1])
-    old, new = old[first : len(old) - last], new[first : len(new) - last]
-    if not (old or new):
-        return []
-    if (len(old) + len(new)) * (len({*old} ^ {*new}) + len(old) // 200) > MAX_STEPS:
-        return [(first, first + len(old), first, first + len(new))]
-    steps = SequenceMatcher(None, old, new, autojunk=len(old) * len(new) > MAX_STEPS // 40).get_opcodes()
-    return [(first + a, first + b, first + c, first + d) for kind, a, b, c, d in steps if kind != "equal"]
+class _Matcher(SequenceMatcher[str]):
+    """Finds no more matches once its steps are used up, so that what is left to compare counts as changed."""
+
+    b2j: dict[str, list[int]]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps = MAX_STEPS
+        self._old: Sequence[str] = ()
+
+    def changes(self, old: Sequence[str], new: Sequence[str]) -> list[Change]:
+        first = _common(old, new)
+        last = _common(old[first:][::-1], new[first:][::-1])
+        self._old = old[first : len(old) - last]
+        self.set_seqs(self._old, new[first : len(new) - last])
+        return [
+            (first + a, first + b, first + c, first + d) for kind, a, b, c, d in self.get_opcodes() if kind != "equal"
+        ]
+
+    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> Match:
+        if self._steps > 0:
+            self._steps -= sum(1 + len(self.b2j.get(item, ())) for item in self._old[alo:ahi])
+        return super().find_longest_match(alo, ahi, blo, bhi) if self._steps > 0 else Match(alo, blo, 0)
 
 
 def _common(old: Sequence[str], new: Sequence[str]) -> int:
@@ -51,21 +64,21 @@ def _unchanged(texts: Sequence[str], *, after_change: bool, before_change: bool)
     return [*_lines(texts[:first], " "), *left_out, *_lines(texts[last:], " ")]
 
 
-def _changed(old: Sequence[str], new: Sequence[str]) -> list[Line]:
+def _changed(old: Sequence[str], new: Sequence[str], matcher: _Matcher) -> list[Line]:
     """Lines that correspond stand in pairs, so that the start of a long change shows both sides."""
     if len(old) == len(new) > 1:
-        pairs = [_with_marks([one], [other]) for one, other in zip(old, new, strict=True)]
+        pairs = [_with_marks([one], [other], matcher) for one, other in zip(old, new, strict=True)]
         if all(pairs):
             return [line for pair in pairs for line in pair]
-    return _with_marks(old, new) or [*_lines(old, "-"), *_lines(new, "+")]
+    return _with_marks(old, new, matcher) or [*_lines(old, "-"), *_lines(new, "+")]
 
 
-def _with_marks(old: Sequence[str], new: Sequence[str]) -> list[Line]:
+def _with_marks(old: Sequence[str], new: Sequence[str], matcher: _Matcher) -> list[Line]:
     """Empty if they have too little in common."""
     before, after = "\n".join(old), "\n".join(new)
     was, now = TOKEN.findall(before), TOKEN.findall(after)
     changes: list[Change] = []
-    for change in _changes(was, now):
+    for change in matcher.changes(was, now):
         if changes and was[changes[-1][1] : change[0]] == [" "]:  # adjacent words get one mark
             before_it = changes.pop()
             change = before_it[0], change[1], before_it[2], change[3]

@@ -35,11 +35,12 @@ def headline(action: Action) -> str:
     return _line(f"trust the definition of {names} in {action.alias}")
 
 
-def description_of(request: ApprovalRequest, replaced: "Block | None" = None) -> "Description":
-    """Without `replaced` it is fit for a host. `Guard.describe` gives the owner's, with how a file would change."""
+def description_of(request: ApprovalRequest) -> "Description":
+    """Fit for a host, since it says nothing of what is in a file. `Guard.describe` gives the owner's."""
     from sutler.guard import blocks, description
 
     action = request.action
+    where = f"If it exists, it is replaced. The console and `sutler approve {request.reference}` show the changes."
     return description.Description(
         reference=request.reference,
         headline=headline(action),
@@ -48,7 +49,7 @@ def description_of(request: ApprovalRequest, replaced: "Block | None" = None) ->
         reasons=() if action.held else tuple(map(_line, action.reasons)),
         facts=facts(action, request.project),
         arguments=tuple(blocks.argument_blocks(action.arguments)),
-        replaced=replaced,
+        replaced=blocks.Block("The file", (), where) if action.file else None,
         details=tuple(_details(action)),
         choices=choices(request),
     )
@@ -61,7 +62,9 @@ def _details(action: Action) -> Iterator["Block"]:
     if action.detail:
         yield text_block("Detail", action.detail)
     for part in action.parts:
-        yield text_block(part.alias, "\n".join(_labelled(_part_facts(part)) + [part.detail] * bool(part.detail)))
+        yield text_block(part.alias, "\n".join(_labelled(_part_facts(part))))
+        if part.detail:
+            yield text_block(f"Detail of {part.alias}", part.detail)
     yield from map(definition_block, action.held)
 
 

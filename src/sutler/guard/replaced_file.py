@@ -31,7 +31,8 @@ def replaced_file(request: ApprovalRequest, runtime: Runtime) -> Block | None:
     if old is None or not isinstance(new, str) or len(new) > MAX_COMPARED:
         note = "It replaces this file. They are not compared, since one is hidden, too large or not text."
         return Block(title, (), note) if action.file else None
-    lines = difference(runtime.secrets.redact(old).split("\n"), new.split("\n"))
+    runtime.secrets.conceal_stored()
+    lines = difference(*(runtime.secrets.redact(text).split("\n") for text in (old, new)))
     added, removed = (sum(line.sign == sign for line in lines) for sign in "+-")
     return Block(title, lines, f"Lines: {added:,} added, {removed:,} removed." if lines else "Its text stays the same.")
 

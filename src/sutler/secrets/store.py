@@ -196,6 +196,13 @@ class Secrets:
             self._redactor.conceal(value)
             self._knows_any = True
 
+    def conceal_stored(self) -> None:
+        """Redact also those in the keyring, and those set since this process began. No `cmd:` reference is run."""
+        for binding in self.bindings():
+            if binding.place in self._vaults or self._is_quick_to_read(binding):
+                with contextlib.suppress(SutlerError):
+                    self._value(binding)
+
     def redact(self, value: Any) -> Any:
         """Any JSON value, or bytes. The same object comes back when nothing in it is secret."""
         return self._redactor.redact(value) if self._knows_any else value
