@@ -23,6 +23,7 @@ from sutler.broker.operations.add import verify_and_save
 from sutler.broker.operations.planning import prepare
 from sutler.broker.operations.remove import is_owner, keep_in_trash
 from sutler.broker.operations.verify import Expected, VerifyResult
+from sutler.broker.reasons import note_error
 from sutler.broker.summaries import held_back, shown_origin, warnings_about
 from sutler.core.context import Context
 from sutler.core.data import Json, check_nesting
@@ -101,7 +102,7 @@ async def apply_edit(broker: Broker, context: Context, draft: Draft) -> Json:
                 await runtime.store.write(broker.catalog.amend, alias, tool_rules=draft.new.tool_rules)
                 answer = {}
     except SutlerError as error:
-        runtime.audit.record("edit", status=error.status, code=error.code, **facts)
+        runtime.audit.record("edit", **note_error(runtime, error), **facts)
         error.message += f" {alias} stays as it was."
         raise
     stored = broker.catalog.sources[alias]
