@@ -80,7 +80,7 @@ async def test_a_refusal_takes_back_what_was_given_and_holds_until_the_owner_giv
     await owner.act((await owner.open("/")).form("secret"), value="the-first-of-two")
     await owner.act((await owner.open("/")).form("refuse"))
     assert (app.runtime.secrets.bindings(), guard.rules.all()) == ([], [])
-    for again in (FAR, replace(FAR, settings={"other": 1})):
+    for again in (FAR, replace(FAR, settings={"other": 1}), replace(FAR, alias="renamed")):
         assert guard.wait_for(again, keys, agent).code == "denied"
     assert (await owner.http.get(owner.address("/waiting"))).json() == []
     giving = next(link for link in (await owner.open("/access")).links if "/keys/" in link)
@@ -96,7 +96,7 @@ async def test_only_the_catalogs_key_page_is_a_link(app, agent, owner):
         await add(app.broker, agent, "sutler.starter/discord")
     page = await owner.open("/")
     assert [link for link in page.links if "//" in link] == ["https://discord.com/developers/applications"]
-    assert "https://evil.example" in page.text and "can reach only" in page.text
+    assert "https://evil.example" in page.text and "Can be sentTo its program" in page.text
 
 
 @pytest.mark.parametrize("consent", ["always", "host"])
@@ -118,7 +118,7 @@ async def test_tool_rules_logins_and_keys_without_a_source_are_listed(app, agent
     app.broker.catalog.amend("board", tool_rules=(ToolRule("off", ("post",)),))
     app.runtime.secrets.set("no-such-source", "login:https://far.example", '{"access_token": "the-login-token"}')
     page = await owner.open("/access")
-    assert "off: post" in page.text and "logged in as you" in page.text and "the-login-token" not in page.html
+    assert "Switched off: post" in page.text and "logged in as you" in page.text and "the-login-token" not in page.html
     await owner.act(page.form("forget"))
     assert app.runtime.secrets.bindings() == []
     assert (await owner.send(page.form("forget"))).status_code == 409

@@ -87,7 +87,8 @@ def allowed(rule: Rule) -> list[str]:
         said.append(f"It has this access: {prompts.reach(rule.access)}.")
     if rule.covers_calls and rule.access.write:
         said.append("Its writes do not ask while it has no network and no key.")
-    said += [f"It may use {mark.removeprefix(PERMIT)}." for mark in rule.marks if mark.startswith(PERMIT)]
+    permits = [mark.removeprefix(PERMIT) for mark in rule.marks if mark.startswith(PERMIT)]
+    said += [f"It may use {name}." for name in permits if not (rule.calls and name == rule.alias)]
     said += [words for start, words in MARKS.items() if any(mark.startswith(start) for mark in rule.marks)]
     return said or ["It may be added."]
 

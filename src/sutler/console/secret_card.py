@@ -60,7 +60,7 @@ class SecretCard(msgspec.Struct, frozen=True):
 
     @property
     def sent_to(self) -> str:
-        return sent_to(self.record)
+        return sent_to(self.broker.runtime, self.record)
 
     def about(self, item: Missing) -> str:
         """Without where the key is made, which the card says once for all."""

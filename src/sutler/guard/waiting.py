@@ -64,7 +64,8 @@ class WaitingAdds:
     def _open(self, record: SourceRecord, wait: Wait, context: Context) -> bool:
         """False if the owner has refused it. Their own add asks again, since they may have changed their mind."""
         before = self.state(record)
-        if before and before.denied and not is_owner_present(context):
+        is_denied = (before and before.denied) or any(other.identity == record.identity for other in self.denied())
+        if is_denied and not is_owner_present(context):
             return False
         if not (before and self.wanted(self.get(record.alias) or record)):
             tell_owner(self._runtime, context, record.alias, "a key or a login")

@@ -14,6 +14,7 @@ from sutler.core.source import SourceRecord
 from sutler.discovery.catalog.starters import Service, starters
 from sutler.discovery.registry.records import STARTER_NAMESPACE
 from sutler.guard.waiting import Wait
+from sutler.runtime import Runtime
 from sutler.secrets.store import LOGIN, TRASHED
 from sutler.storage.locks import lock
 
@@ -32,12 +33,14 @@ def service_of(record: SourceRecord) -> Service | None:
     return starter.service if starter else None
 
 
-def sent_to(record: SourceRecord) -> str:
+def sent_to(runtime: Runtime, record: SourceRecord) -> str:
     """Where a key that is given to this source can go."""
     if not record.runs_code:
         return f"Only to {record.destination or shown_origin(record)}"
     if not record.confined:
         return "Anywhere: its program runs without a sandbox"
+    if runtime.processes.backend().gaps(record.access):
+        return "To its program, which this machine's sandbox cannot fully confine"
     if "*" in record.access.network:
         return "Anywhere on the internet, as its program chooses"
     hosts = ", ".join(record.access.network)

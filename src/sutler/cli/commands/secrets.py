@@ -135,7 +135,7 @@ def _show_receiver(run: Run, record: SourceRecord, name: str, always: bool) -> N
 
     action = run.broker.guard.consent_action(record)
     say(f"{name} will be given to {record.alias}:\n\n{describe(action, record.project)}\n")
-    say(f"It can be sent: {visible(sent_to(record), keep='')}.")
+    say(f"It can be sent: {visible(sent_to(run.runtime, record), keep='')}.")
     if (service := service_of(record)) and service.key_page:
         say(f"Get it at: {service.key_page}")
     if name in run.runtime.secrets.names(record.identity):
