@@ -95,13 +95,19 @@ async def tools_call(session: Session, exchange: Exchange) -> Json:
     arguments = {} if arguments is None else arguments
     if not isinstance(name, str) or not isinstance(arguments, dict):
         raise refuse(mcp.INVALID_PARAMS, "params.name must be a string, and params.arguments an object")
-    broker, arguments = session.broker, dict(arguments)  # a page's key is taken out, and a retry repeats it
+    broker = session.broker
     if name not in TOOLS and (broker.resolver.starting or broker.resolver.unstarted):
         try:
             await broker.resolver.wait_for_start(name, session.context(exchange, Door.MOUNT))
         except SutlerError as error:
             return json_result(error.answer(), error=True)
-    full_name, door = (None, Door.TOOL) if name in TOOLS else _capability_behind(session, exchange, name, arguments)
+    full_name, door = None, Door.TOOL
+    if name not in TOOLS:
+        if session.shows_pages(exchange):
+            arguments = dict(arguments)  # a page's key is taken out, and a retry repeats it
+            full_name, door = session.pages(exchange.modern).route(name, arguments), Door.NATIVE
+        if not full_name:
+            full_name, door = _capability_behind(session, exchange, name), Door.MOUNT
     try:
         if full_name:
             result = await broker.invoker.call(full_name, arguments, session.context(exchange, door))
@@ -129,14 +135,12 @@ def _is_for_the_host(refused: JsonRpcError, exchange: Exchange) -> bool:
     return not exchange.modern if code == mcp.URL_NEEDED else code == mcp.MISSING_ABILITY or bool(exchange.task_id)
 
 
-def _capability_behind(session: Session, exchange: Exchange, name: str, arguments: Json) -> tuple[str, Door]:
+def _capability_behind(session: Session, exchange: Exchange, name: str) -> str:
     """A capability answers to its name whether or not it is mounted at this moment."""
-    if session.shows_pages(exchange) and (of_page := session.pages(exchange.modern).route(name, arguments)):
-        return of_page, Door.NATIVE
     if found := session.mounted_tools(exchange.modern).get(name):
-        return f"{found[0]}.{found[1].name}", Door.MOUNT
+        return f"{found[0]}.{found[1].name}"
     if target := session.broker.resolver.find(name, session.context(exchange, Door.MOUNT)):
-        return target.name, Door.MOUNT
+        return target.name
     unknown = not_found(
         "tool", name, [*TOOLS, *session.mounted_tools(exchange.modern)], "`tools/list` shows the tools."
     )

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sutler.skills.recipes import Recipes
 
 FLUSH_SECONDS = 2.0
-ENOUGH = 64  # successes of one capability that are noted in that time
+ENOUGH = 16  # successes of one capability that are noted in that time
 FIX_SECONDS = 600  # a success later than this is not taken for the fix of a failure
 KEPT = 512  # of templaters, of failures that await a fix, and of unwritten notes
 # Failures that other arguments can mend. A refusal by the guard or the owner is not one: going round it is no lesson.
