@@ -17,7 +17,7 @@ WRITE = Intent("write")
 
 
 def described(desk, reference):
-    return desk.guard._approvals.describe(desk.guard.request(reference))
+    return desk.guard.describe(desk.guard.request(reference))
 
 
 def outcome(desk, reference):

@@ -90,7 +90,7 @@ class Walk:
             self._apart.add(group.first.group)
         elif word:
             answering.check_unchanged(self._run, group.members)
-            self._guard._approvals.answer_together(references, answering.consents(group.choices)[word])
+            self._guard.answer_together(references, answering.consents(group.choices)[word])
             answering.show_outcome(self._run, [self._guard.request(reference) for reference in references])
 
     async def _next_key(self) -> bool:

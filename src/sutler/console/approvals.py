@@ -53,7 +53,7 @@ async def outcome(request: PageRequest) -> Response:
 async def history(request: PageRequest) -> Response:
     guard, given = request.broker.guard, request.query("skip")
     skip = int(given) if given.isdecimal() and len(given) < 10 else 0
-    closed, rules = guard._approvals.requests.closed(skip, HISTORY_ROWS + 1), guard.rules.all()
+    closed, rules = guard.closed(skip, HISTORY_ROWS + 1), guard.rules.all()
     rows = [
         (one, outcome_of(one, rules), asker_of(one), gist_of(one.action), one.expires - LIFE_SECONDS)
         for one in closed[:HISTORY_ROWS]
@@ -76,7 +76,7 @@ async def answer_group(request: PageRequest) -> Response:
     if not cards or any(request.field(card.key) != card.stamp for card in cards):
         raise SutlerError(Code.STALE, "These have changed since they were shown, so nothing was done.", "Reload.")
     consent = _consent(request, GroupCard(cards).choices)
-    count = await request.write(request.broker.guard._approvals.answer_together, [card.key for card in cards], consent)
+    count = await request.write(request.broker.guard.answer_together, [card.key for card in cards], consent)
     return request.done(f"{'Denied' if consent == 'deny' else 'Approved'} {count} request{'s' * (count != 1)}.")
 
 

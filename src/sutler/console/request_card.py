@@ -29,7 +29,7 @@ class RequestCard:
 
     @cached_property
     def shown(self) -> Description:
-        return self._broker.guard._approvals.describe(self.request)
+        return self._broker.guard.describe(self.request)
 
     @property
     def stamp(self) -> str:

@@ -78,6 +78,9 @@ class Guard:
         self._approvals = Approvals(runtime, self.rules, self._pins)
         self.answer = self._approvals.answer
         self.revoke_rule = self._approvals.revoke
+        self.answer_together = self._approvals.answer_together
+        self.describe = self._approvals.describe
+        self.closed = self._approvals.requests.closed
         self.pending = self._approvals.requests.pending
         self.request = self._approvals.requests.get
 
