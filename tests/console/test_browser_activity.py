@@ -58,6 +58,12 @@ def test_failures_are_told_by_cause_on_the_page_and_in_the_log(sutler, worked, c
     expect(rows).to_have_count(12)
     rows.first.get_by_role("link", name="notes.find").click()
     expect(page.locator("h1")).to_contain_text("notes")
+    expect(page.locator(".note.bad")).to_contain_text(f"Every recent call of it has failed. HTTP 429: {MARKUP}")
+    press(page, "Verify")
+    expect(page.locator("main")).to_contain_text("Nothing that a verify can try")
+    expect(page.locator(".note.good")).to_have_count(0)
+    visit(page, "/sources")
+    expect(page.locator(".rows > li .badge:last-child")).to_have_text(["calls fail", "working"])
     visit(page, "/activity")
     rows.filter(has_text="notes.make stopped to wait").get_by_role("link", name="See the request").click()
     expect(page.locator("main")).to_contain_text("notes.make")
@@ -70,6 +76,7 @@ def test_failures_are_told_by_cause_on_the_page_and_in_the_log(sutler, worked, c
     assert not any(word in json.dumps(sutler.audit()) for word in ("Shard", "Slow down", "report.txt"))
 
     assert "calls fail" in sutler.on_terminal("list").stdout
+    assert "HTTP 429" in sutler.on_terminal("status").stdout
     assert f"notes: Every recent call of it has failed. HTTP 429: {MARKUP}" in sutler.on_terminal("doctor").stdout
     listed = sutler.serve().answer("capability_list", alias="notes")
     assert (listed["health"], listed["condition"]) == ("failed", "failing") and "Slow" not in json.dumps(listed)
