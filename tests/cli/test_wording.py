@@ -4,8 +4,11 @@ import ast
 import functools
 import json
 import re
+import shlex
 
+from sutler.cli.output import show_error
 from sutler.core import wording
+from sutler.core.errors import SutlerError
 from tests.support.programs import ROOT
 from tests.support.scratch import fixture_command
 
@@ -101,3 +104,17 @@ def test_a_notice_beside_a_result_is_plain_words_and_the_result_is_untouched(sut
     long = sutler.on_terminal("invoke", "fs.read", '{"path": "b.txt"}').stdout
     assert "sutler invoke results.read" in long and "total_chars" not in long
     assert json.loads(sutler.run("invoke", "fs.read", '{"path": "b.txt"}').stdout)["truncated"]
+
+
+def test_what_the_sandbox_blocked_comes_with_a_command_that_makes_the_same_add(capsys):
+    settings = {"COLOUR": "dark red", "--fast": True, "args": ["-x", "a b"]}
+    access = {"read": ["/data/my notes"], "network": True}
+    add = {"identifier": "npm:notes", "alias": "notes", "settings": settings, "access": access}
+    show_error(SutlerError("start_failed", "It stopped.", "", blocked={"read": access["read"]}, add=add))
+    _, blocked, step = capsys.readouterr().err.splitlines()
+    assert blocked == "The sandbox blocked this: read /data/my notes."
+    assert shlex.split(step.removeprefix("To allow that: ")) == [
+        *("sutler", "add", "npm:notes", "--alias", "notes", "--set", "COLOUR=dark red"),
+        *("--settings", '{"--fast":true}'),
+        *("--read", "/data/my notes", "--network", "all", "--", "-x", "a b"),
+    ]

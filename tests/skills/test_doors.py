@@ -108,6 +108,6 @@ def test_the_owner_can_inspect_turn_off_and_delete_all_of_it(sutler):
     assert [name.partition("/")[0] for name in seen()] == ["skill:bundled"] * 5
     assert (kept / "SKILL.md").exists()
 
-    assert '{"path":"<string>"}' in sutler.run("recipe", "show", "fs").stdout
+    assert "path = <string>" in sutler.run("recipe", "show", "fs").stdout
     assert sutler.json("recipe", "delete", "fs.read")["deleted"] == 1
     assert host.answer("capability_describe", name="fs.read")["examples"] == []

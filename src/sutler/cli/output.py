@@ -130,7 +130,7 @@ def show_blocked(given: Json) -> bool:
     """Says what the sandbox kept a source from, and what would allow it. False if nothing was blocked."""
     if not given.get("blocked"):
         return False
-    note(f"The sandbox did not let it {plain.reach(given['blocked']).replace('the public', 'reach the public')}.")
+    note(f"The sandbox blocked this: {plain.reach(given['blocked'])}.")
     step = f"To allow that: {plain.add_command(given['add'])}" if "add" in given else reworded(given.get("next", ""))
     note(step.removeprefix(wording.BLOCKED).strip())
     return True

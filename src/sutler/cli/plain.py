@@ -1,12 +1,12 @@
 """The fields of an answer as lines for a person: labels, lists and commands in place of JSON."""
 
 import shlex
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from sutler.core.data import Json, dumps, mapping, sequence
-from sutler.core.text import summary
+from sutler.core.access import Access
+from sutler.core.data import Json, dumps
+from sutler.core.wording import pairs
 
 EMPTY: tuple[Any, ...] = (None, "", [], {}, ())
 LABELS = {
@@ -16,8 +16,6 @@ LABELS = {
     "ms": "Milliseconds",
     "ok": "Worked",
 }
-TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
-MAX_DEPTH = 4  # of nested arguments
 
 
 def fields(given: Mapping[str, Any]) -> list[str]:
@@ -37,41 +35,11 @@ def fields(given: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def arguments(schema: Json, depth: int = MAX_DEPTH) -> list[str]:
-    """What a JSON Schema takes: a line for each argument, with its description and its own fields below it."""
-    lines = []
-    for name, given in mapping(schema.get("properties")).items():
-        field = mapping(given)
-        inner = arguments(mapping(field.get("items")) or field, depth - 1) if depth else []
-        kind = TYPES.get(str(field.get("type")), "object") if inner else type_of(given, schema)
-        facts = [kind, *(["required"] if name in sequence(schema.get("required")) else [])]
-        facts += [f"by default {_word(field['default'])}"] if field.get("default") not in EMPTY else []
-        about = textwrap.wrap(str(field.get("description") or ""), 72)
-        lines += [f"{summary(name)}  {', '.join(facts)}", *_indented(_indented([*about, *inner]))]
-    return lines
-
-
-def type_of(field: Any, root: Json) -> str:
-    """In a word, or else as a signature writes it."""
-    from sutler.broker.signatures import Signature
-
-    alone = root | {"properties": {"_": field}, "required": ["_"]}
-    kind = Signature(alone, with_optional=True).line().partition(": ")[2] or "string"
-    return TYPES.get(kind, kind)
-
-
-def pairs(given: Json) -> list[str]:
-    """Values whose names are not ours, such as a call's arguments."""
-    return [f"{name} = {_word(value)}" for name, value in given.items()]
-
-
 def reach(access: Json) -> str:
     """Of access as an answer shows it."""
-    from sutler.core.access import Access
     from sutler.guard import prompts
 
-    read, write = (tuple(access.get(key) or ()) for key in ("read", "write"))
-    return prompts.reach(Access(read, write, _hosts(access), access.get("sandbox", True)))
+    return prompts.reach(Access.from_shown(access))
 
 
 def add_command(given: Json) -> str:
@@ -88,18 +56,13 @@ def add_command(given: Json) -> str:
         words += (
             word for key in ("read", "write") for folder in access.get(key) or () for word in (f"--{key}", folder)
         )
-        hosts = ["all" if host == "*" else host for host in _hosts(access)] or ["none"]
+        hosts = ["all" if host == "*" else host for host in Access.from_shown(access).network] or ["none"]
         words += (word for host in hosts for word in ("--network", host))
     return shlex.join([*words, *(["--", *map(str, rest)] if rest else [])])
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def _hosts(access: Json) -> tuple[str, ...]:
-    network = access.get("network")
-    return ("*",) if network is True else tuple(network or ())
 
 
 def _lines(value: Any) -> list[str]:
@@ -109,11 +72,6 @@ def _lines(value: Any) -> list[str]:
         return ("yes" if value is True else "no" if value is False else str(value)).splitlines() or [""]
     items = filter(None, map(_lines, value))
     return [line for first, *rest in items for line in (f"- {first}", *_indented(rest))]
-
-
-def _word(value: Any) -> str:
-    """As it would be typed."""
-    return value if isinstance(value, str) else dumps(value)
 
 
 def _indented(lines: list[str]) -> list[str]:

@@ -11,7 +11,10 @@ import jinja2
 from markupsafe import Markup
 
 from sutler import __version__
+from sutler.broker import schema_text
 from sutler.core import wording
+from sutler.core.access import Access
+from sutler.core.data import mapping
 from sutler.core.text import summary, utc_time, visible
 from sutler.guard import prompts
 
@@ -49,6 +52,9 @@ def templates(redact: Callable[[Any], Any]) -> jinja2.Environment:
         "brief": lambda text, limit=160: summary(redact(str(text)), limit),
         "json": lambda value, indent=2: json.dumps(redact(value), indent=indent, ensure_ascii=False),
         "for_owner": lambda text: wording.for_owner(str(text)),
+        "pairs": lambda given: ", ".join(wording.pairs(redact(given))),
+        "arguments": lambda schema: "\n".join(schema_text.arguments(mapping(redact(schema)))),
+        "reach": lambda shown: prompts.reach(Access.from_shown(shown)),
         "tone": lambda word: TONES.get(str(word), "plain"),
         "instant": utc_time,
         "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",

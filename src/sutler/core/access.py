@@ -40,6 +40,13 @@ class Access(msgspec.Struct, frozen=True):
         given = {"read": list(self.read), "write": list(self.write), "network": network}
         return {key: value for key, value in given.items() if value} | ({} if self.sandbox else {"sandbox": False})
 
+    @classmethod
+    def from_shown(cls, shown: Json) -> "Access":
+        """Of Sutler's own answer. It checks nothing, so an agent's `access` goes through `parse_access`."""
+        read, write = (tuple(shown.get(key) or ()) for key in ("read", "write"))
+        network = ("*",) if shown.get("network") is True else tuple(shown.get("network") or ())
+        return cls(read, write, network, shown.get("sandbox", True))
+
 
 NO_ACCESS = Access()
 INTERNET = Access(network=("*",))

@@ -2,11 +2,14 @@
 
 Errors, notes and warnings are written for an agent, and are stored that way. The command line and the console pass
 them through here. tests/cli/test_wording.py fails on a sentence in the source that these tables do not cover.
-Never pass what a request shows or what a tool returned: that must be read as it is.
+Never reword what a request shows or what a tool returned: that must be read as it is.
 """
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Any
+
+from sutler.core.data import dumps
 
 Table = Mapping[str, str | Callable[[re.Match[str]], str]]
 
@@ -98,6 +101,16 @@ def without_tools(text: str) -> str:
 def for_owner(text: str) -> str:
     """As `without_tools`, and spoken to the owner."""
     return _reworded(without_tools(text), PERSON).strip()
+
+
+def pairs(given: Mapping[str, Any]) -> list[str]:
+    """Values whose names are not ours, such as settings or a call's arguments."""
+    return [f"{word(name)} = {word(value)}" for name, value in given.items()]
+
+
+def word(value: Any) -> str:
+    """Quoted unless it is one plain word, so that it cannot pose as a further value."""
+    return value if isinstance(value, str) and re.fullmatch(r"[\w./:@~<>-]+", value) else dumps(value)
 
 
 def _reworded(text: str, table: Table) -> str:

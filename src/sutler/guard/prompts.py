@@ -1,6 +1,5 @@
 """The text of a request as the owner reads it. Nothing that a source or an agent wrote can pose as a line of ours."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sutler.core.access import Access
 from sutler.core.context import Consent, Question, word_for
 from sutler.core.text import visible
+from sutler.core.wording import pairs
 from sutler.guard.policy import FINDING, GAP, INSTALL, PERMIT, SECRET
 from sutler.guard.requests import Action, ApprovalRequest
 from sutler.guard.rules import RUN, Rule
@@ -99,7 +99,7 @@ def facts(action: Action, project: str) -> dict[str, str]:
     """What would run and what it would reach, a line for each label."""
     known = {
         "Source": f"{action.origin} {action.version}".strip(),
-        "Settings": action.settings and json.dumps(action.settings, ensure_ascii=False),
+        "Settings": ", ".join(pairs(action.settings)),
         "Code hash": action.code_hash[:16],
         "Sandbox": action.sandbox,
         "Access": (action.kind == "add" or action.access != Access()) and reach(action.access),

@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
+from sutler.broker import schema_text
 from sutler.cli import plain
 from sutler.cli.commands.sources import show_capabilities, show_warnings
 from sutler.cli.output import AsJson, reworded, say
 from sutler.cli.running import opened
 from sutler.core.data import Json, mapping
+from sutler.core.wording import pairs
 
 HEADING = ("name", "alias", "title", "description")
 # Shown in a way of their own, or of use only to a program.
@@ -46,8 +48,10 @@ def _show(described: Json) -> None:
         say(line)
     if "input_schema" in described:
         title = f"Its part {described['part']}" if "part" in described else "Arguments"
-        _section(title, plain.arguments(mapping(described["input_schema"])) or [_without_fields(described)])
-    _section("Returns", plain.arguments(mapping(described.get("output_schema") or described.get("response_schema"))))
+        _section(title, schema_text.arguments(mapping(described["input_schema"])) or [_without_fields(described)])
+    _section(
+        "Returns", schema_text.arguments(mapping(described.get("output_schema") or described.get("response_schema")))
+    )
     _section("Examples", [_example(one) for one in described.get("examples") or ()])
     say("\n" + "\n".join(plain.fields(_facts(described))))
     if "alias" in described:
@@ -65,7 +69,11 @@ def _show(described: Json) -> None:
 
 def _without_fields(described: Json) -> str:
     schema = mapping(described["input_schema"])
-    return plain.type_of(schema, schema) if schema.get("type", "object") != "object" or "part" in described else "none"
+    return (
+        schema_text.type_of(schema, schema)
+        if schema.get("type", "object") != "object" or "part" in described
+        else "none"
+    )
 
 
 def _facts(described: Json) -> Json:
@@ -79,7 +87,7 @@ def _facts(described: Json) -> Json:
 
 def _example(example: object) -> str:
     given = mapping(example)
-    return ", ".join(plain.pairs(mapping(given.get("arguments", given)))) or "no arguments"
+    return ", ".join(pairs(mapping(given.get("arguments", given)))) or "no arguments"
 
 
 def _next_step(described: Json) -> str:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sutler.cli.output import AsJson, note, say, table
-from sutler.cli.plain import pairs
 from sutler.cli.running import Run, opened
 from sutler.core.data import Json
 from sutler.core.errors import not_found
+from sutler.core.wording import pairs
 
 if TYPE_CHECKING:
     from sutler.skills.recipes import Recipe

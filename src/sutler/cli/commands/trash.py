@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sutler.cli.output import AsJson, say, table
+from sutler.cli.output import AsJson, reworded, say, table
 from sutler.cli.running import interruptible, on_terminal, opened
 from sutler.cli.steps import Yes, agree
 from sutler.core.data import Json
@@ -38,7 +38,7 @@ async def restore(
 
     async with opened(as_json) as run:
         restored = await restore(run.broker, run.context, name, alias)
-        run.answer(restored, lambda done: say(f"Restored {done['alias']}. {done.get('note', '')}".strip()))
+        run.answer(restored, lambda done: say(f"Restored {done['alias']}. {reworded(done.get('note', ''))}".strip()))
 
 
 async def empty(yes: Yes = False) -> None:

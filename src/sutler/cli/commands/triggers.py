@@ -8,11 +8,11 @@ import typer
 
 from sutler.cli.options import json_option, moment_option, seconds_option
 from sutler.cli.output import AsJson, note, reworded, say, table
-from sutler.cli.plain import pairs
 from sutler.cli.running import Run, interruptible, opened, require_terminal
 from sutler.core.data import Json
 from sutler.core.errors import Code, SutlerError, not_found
 from sutler.core.text import summary
+from sutler.core.wording import pairs
 
 if TYPE_CHECKING:
     from sutler.events.triggers import Trigger

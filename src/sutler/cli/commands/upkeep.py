@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sutler.cli.commands.sources import show_warnings
-from sutler.cli.output import AsJson, note, say, says_yes, show_error, show_json, size, table
+from sutler.cli.output import AsJson, note, reworded, say, says_yes, show_error, show_json, size, table
 from sutler.cli.running import FAILED, Run, interruptible, on_terminal, opened
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
@@ -61,7 +61,7 @@ def _show_versions(found: list[Json]) -> None:
     if current := [one["alias"] for one in found if one["status"] == "ok" and not one["outdated"]]:
         say(f"Up to date: {', '.join(current)}.")
     for one in (one for one in found if one["status"] != "ok"):
-        note(f"{one['alias']} could not be checked. {one['message']} {one['next']}")
+        note(reworded(f"{one['alias']} could not be checked. {one['message']} {one['next']}"))
     if not found:
         say("No package is installed.")
 
