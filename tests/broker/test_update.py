@@ -59,3 +59,5 @@ def test_the_command_says_what_changed(sutler, monkeypatch):
     assert "Updated shop.\n  Version: 1 → 2\n  1 tool added: new\n  1 tool removed: old" in said
     publish(sutler.project, ["new"], "2", about="")
     assert "API document changed" in command("update", "shop").stdout
+    publish(sutler.project, ["new"], "3", about="")
+    assert "Version: 2 → 3" in command("add", f"openapi:{sutler.project}/api.json", "--alias", "shop").stdout

@@ -75,9 +75,13 @@ async def unmount(alias: Alias, as_json: AsJson = False) -> None:
 
 
 def show_added(added: Json) -> None:
+    from sutler.broker.changes import sentences
+
     name = f"{added['alias']} {added['version']}".strip()
     total = counted(added["total"], "capability", "capabilities")
     say(f"Added {name}: {total}, {added['verdict']}, sandbox: {added['sandbox']}.")
+    for sentence in sentences(added.get("changes", {})):
+        say(f"  {sentence}")
     for repair in added.get("repairs", ()):
         say(f"Repair: {repair}")
     if "topics" in added:
