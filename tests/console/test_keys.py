@@ -30,6 +30,7 @@ DOCUMENT = {
 }
 
 
+@pytest.mark.heavy
 async def test_a_key_that_a_connected_api_refuses_is_asked_for_again(app, agent, owner, sutler):
     from tests.remote.sites import Site
 
@@ -124,6 +125,7 @@ async def test_tool_rules_logins_and_keys_without_a_source_are_listed(app, agent
     assert (await owner.send(page.form("forget"))).status_code == 409
 
 
+@pytest.mark.heavy
 async def test_the_owners_own_add_asks_again_for_a_wrong_key(owner, sutler):
     script = shutil.copy(Path(__file__).with_name("locked_server.py"), sutler.project)
     page = await owner.act(("/add", {}), identifier=fixture_command(script=script), alias="shop")
