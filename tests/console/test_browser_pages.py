@@ -77,17 +77,19 @@ def test_the_pages_with_thirty_sources_and_ten_requests_are_accessible(sutler, c
 def fill(sutler, host):
     """Sources that work, fail and are in the trash, answers, a rule, and requests of each kind. Gives a reference."""
     service, board = sutler.cleanup.enter_context(Service()), Board(sutler, "Post a line. It never sends mail.")
-    address = service.publish(document(PATHS, service.url))
 
     def connect(**add):
-        sutler.approve(host.answer("capability_add", **add)["reference"])
-        assert host.answer("capability_add", **add)["status"] == "ok"
+        if reference := (answer := host.answer("capability_add", **add)).get("reference"):
+            sutler.approve(reference)
+            answer = host.answer("capability_add", **add)
+        assert answer["status"] == "ok", answer
 
     def ask(name, **arguments):
         return json.loads(text(host.invoke(name, arguments)))["reference"]
 
     connect(**board.add)
     for alias in ("notes", "billing"):
+        address = service.publish(document(PATHS, f"{service.url}/{alias}"), f"/{alias}.json")
         connect(identifier=f"openapi:{address}", alias=alias, access={"network": [service.endpoint]})
     for number in range(28):  # no call is made to them, so their address is never contacted
         unused = json.dumps(document(PATHS, f"https://team-{number}.example"))
@@ -95,9 +97,8 @@ def fill(sutler, host):
     host.answer("capability_remove", alias="team-27")
     host.invoke("notes.list")
     for status, why in ((429, "Too many requests"), *[(500, "The database is read-only")] * 4):
-        service.replies["/notes"] = status, {}, {"message": why}
+        service.replies["/billing/notes"] = status, {}, {"message": why}
         host.invoke("billing.list")
-    del service.replies["/notes"]
     sutler.on_terminal("deny", ask("notes.clear"))
     sutler.approve(ask("billing.create", body={"title": "Invoice"}), "--always")
 
