@@ -35,6 +35,8 @@ def visit(page, path):
 
 def accessibility_faults(page):
     """What axe-core finds serious or critical on the page as it is now, and whether it scrolls sideways."""
+    page.emulate_media(reduced_motion="reduce")  # a new card's buttons fade in, and have little contrast meanwhile
+    page.locator(".ask:not(.closed) .answers button:disabled").first.wait_for(state="detached")
     page.evaluate((npm("axe", "axe-core@4.14.1") / "axe-core/axe.min.js").read_text())
     found = page.evaluate("axe.run({resultTypes: ['violations']}).then(result => result.violations)")
     faults = [

@@ -44,13 +44,6 @@ def card_of(page, result):
     return page.locator(f"#card-{json.loads(text(result))['reference']}")
 
 
-def faults_once_armed(page):
-    """A new card's buttons fade in, and have too little contrast meanwhile."""
-    page.emulate_media(reduced_motion="reduce")
-    expect(page.locator(".ask:not(.closed) .answers button:disabled")).to_have_count(0)
-    return accessibility_faults(page)
-
-
 def test_a_card_says_who_asks_for_what_and_stays_a_screen_tall(sutler, host, notes, console):
     page = console()
     page.set_viewport_size(SCREEN)
@@ -69,7 +62,7 @@ def test_a_card_says_who_asks_for_what_and_stays_a_screen_tall(sutler, host, not
         assert body is not bodies[0] or all(part in card.inner_text() for part in ("Dear all,\nwe have", "NEEDLE"))
         card.locator("summary:visible").last.click()
         assert "NEEDLE" in card.inner_text()
-    assert faults_once_armed(page) == []
+    assert accessibility_faults(page) == []
 
     lines = [f"setting {number} is on" for number in range(400)]
     (sutler.project / "list.txt").write_text("\n".join([*lines, "only the owner reads this"]))
@@ -88,7 +81,7 @@ def test_a_card_says_who_asks_for_what_and_stays_a_screen_tall(sutler, host, not
         ["never", "also"]
     )
     page.set_viewport_size({"width": 390, "height": 800})
-    assert faults_once_armed(page) == []
+    assert accessibility_faults(page) == []
 
 
 def test_calls_of_one_tool_are_answered_together_and_the_answers_can_be_undone(sutler, host, notes, console):
@@ -102,7 +95,7 @@ def test_calls_of_one_tool_are_answered_together_and_the_answers_can_be_undone(s
     expect(spam.get_by_role("link", name="Change answer")).to_be_visible()
     late = card_of(page, create("late"))
     expect(late).to_be_visible()
-    assert faults_once_armed(page) == []
+    assert accessibility_faults(page) == []
     press(group, "Approve all")
     expect(group).to_contain_text("Approved 2 requests.")
     expect(card_of(page, asked["one"]).get_by_role("link", name="Change answer")).to_be_visible()
@@ -132,7 +125,7 @@ def test_calls_of_one_tool_are_answered_together_and_the_answers_can_be_undone(s
     page.reload()
     page.get_by_role("link", name="History").click()
     expect(spam).to_contain_text("body.title: spam")
-    assert faults_once_armed(page) == []
+    assert accessibility_faults(page) == []
     page.get_by_role("link", name="Change answer").click()
     press(page, "Approve once")
     expect(page.get_by_text("You can still change your answer")).to_contain_text("Approved.")

@@ -44,7 +44,7 @@ def test_two_keys_are_given_one_is_corrected_and_access_is_taken_back(sutler, co
     expect(card).to_contain_text("other needs")
     page.set_viewport_size({"width": 390, "height": 800})
     expect(card.get_by_role("button", name="Refuse")).to_be_enabled()
-    assert [fault for fault in accessibility_faults(page) if "contrast" not in fault] == []  # closed cards are faded
+    assert accessibility_faults(page) == []
     press(card, "Refuse")
     expect(page.get_by_text("Refused. The agent is told")).to_be_visible()
     assert host.answer("capability_add", **unwanted)["code"] == "denied"

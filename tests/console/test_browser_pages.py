@@ -42,7 +42,7 @@ def faults_of(page, state, paths):
     for path in paths:
         visit(page, path)
         for colours, device in LOOKS:
-            page.emulate_media(color_scheme=colours, reduced_motion="reduce")
+            page.emulate_media(color_scheme=colours)
             page.set_viewport_size(PHONE if device == "phone" else DESKTOP)
             faults[path, colours, device] = accessibility_faults(page)
             if folder := os.environ.get("SCREENSHOTS"):
