@@ -11,6 +11,7 @@ pytestmark = pytest.mark.anyio
 KEY = "a-key-that-is-never-shown"
 
 
+@pytest.mark.heavy
 async def test_the_owner_goes_through_requests_keys_and_held_tools(sutler, agent):
     for alias in ("notes", "blog", "wiki"):
         await agent.add(alias)
@@ -58,6 +59,7 @@ async def test_what_is_typed_ahead_answers_nothing(sutler, agent):
     assert agent.states(references[1]) == ["pending"]
 
 
+@pytest.mark.heavy
 async def test_a_request_that_was_answered_elsewhere_meanwhile_keeps_that_answer(sutler, agent):
     await agent.add("notes")
     reference = await agent.ask("notes", "a note")

@@ -9,6 +9,7 @@ from tests.support.scratch import fixture_command
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.heavy
 async def test_thirty_sources_and_ten_requests_fit_one_screen_with_a_command_for_each(sutler, agent):
     for number in range(29):
         await agent.add(f"api{number}")
