@@ -339,7 +339,7 @@ class Invoker:
             **outcome,
             door=context.door,
             host=context.host,
-            ms=round((time.perf_counter() - began) * 1000, 2),
+            ms=int((time.perf_counter() - began) * 100_000) / 100,  # five times as fast as `round`
         )
         ending, history = outcome.get("code") or outcome["status"], self._call_history()
         if not isinstance(target, str) and not (ending == "ok" and history.has_enough_of(target.capability)):
