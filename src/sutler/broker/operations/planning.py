@@ -80,11 +80,14 @@ def _starter_access(home: Home, entry: Entry, settings: Json, project: Path | No
     """For an add that names none. A service's package reaches only that service, so that its key can go nowhere else.
 
     One that works on files reads the project, offline. That needs no approval, and its new documents are delivered.
+    Any other has the network only if it needs it.
     """
     starter = starters()[entry.name]
     if starter.service:
         return parse_access({"network": starter.reach(settings)}, None, home)
-    return Access(read=(str(project),) if project else ()) if starter.files else None
+    if starter.files:
+        return Access(read=(str(project),) if project else ())
+    return None if starter.endpoint else starter.least_access(project)  # a database may be at any public host
 
 
 async def _with_known_setup(broker: Broker, request: AddRequest) -> AddRequest:
