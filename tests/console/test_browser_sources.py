@@ -50,7 +50,7 @@ def test_a_source_is_edited_revoked_removed_and_restored(sutler, console):
     press(page, "Review the changes")
     press(page, "Apply")
     follow(page, "Open notes")
-    expect(main).to_contain_text('{"COLOUR": "blue", "SIZE": "3"}')
+    expect(main).to_contain_text("COLOUR = blue, SIZE = 3")
     expect(main).to_contain_text(writes)
     called(sutler, "notes.write", path="made", text="x")
     assert (sutler.project / "made").read_text() == "x"
