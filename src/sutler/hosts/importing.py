@@ -188,7 +188,7 @@ def _project_lists(host: Host, known: Json) -> Iterator[ServerList]:
 
 def _readable_servers(files: Iterable[Path]) -> Iterator[tuple[ServerList, HostServer]]:
     """With their variables read. `survey` reports the files and entries that are left out."""
-    for path in files:
+    for path in filter(os.path.exists, files):
         lists = []
         with contextlib.suppress(SutlerError):
             lists = _lists_in(path)
