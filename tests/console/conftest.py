@@ -1,7 +1,9 @@
 import re
 import time
+from functools import partial
 
 import httpx2
+import jinja2
 import pytest
 from starlette.routing import Mount, Router
 
@@ -23,6 +25,13 @@ class Clock:
 
     def __call__(self):
         return time.time() + self.ahead
+
+
+@pytest.fixture(autouse=True)
+def templates_compiled_once(monkeypatch, tmp_path_factory):
+    (folder := tmp_path_factory.getbasetemp() / "templates").mkdir(exist_ok=True)
+    cache = jinja2.FileSystemBytecodeCache(folder)
+    monkeypatch.setattr(jinja2, "Environment", partial(jinja2.Environment, bytecode_cache=cache))
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ MOVING_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "KIMI_CODE_HOME", "GEMINI
 
 @pytest.fixture(autouse=True)
 def no_real_hosts(request, sutler, monkeypatch):
-    """Neither the settings nor the programs of this machine's own hosts can be found."""
+    """The settings and programs of this machine's own hosts cannot be found, and the project is the scratch one."""
+    monkeypatch.chdir(sutler.project)
     for name in MOVING_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     programs = sutler.folder / "bin"

@@ -9,7 +9,8 @@ import pytest
 from tests.support.programs import ROOT, TOOLS, conda
 
 AS_ON_WINDOWS = """
-import asyncio, ctypes, importlib, pkgutil, sys, types
+import asyncio, ctypes, gc, importlib, pkgutil, sys, types
+gc.disable()
 import httpx2, keyring, numpy, pydantic_ai.direct, uv  # each library knows its own platforms
 import msgspec, rich.console, typer, uvicorn, watchfiles, mcp
 for name in ("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty", "uvloop"):
@@ -23,6 +24,7 @@ for module in pkgutil.walk_packages(sutler.__path__, "sutler.", onerror=lambda n
             importlib.import_module(module.name)
     except ImportError as error:
         print(module.name, error)
+gc.freeze()
 """
 # Imported only where there is a sandbox, or process groups.
 POSIX_ONLY = [f"sutler.sandbox.{name}" for name in ("resource_limits", "bubblewrap", "builder", "inside")]

@@ -4,7 +4,6 @@ import contextlib
 import os
 import pty
 import select
-import subprocess
 
 from tests.support.scratch import SUTLER
 
@@ -13,7 +12,7 @@ class Terminal:
     def __init__(self, scratch, *words):
         self._master, slave = pty.openpty()
         ends = {"stdin": slave, "stdout": slave, "stderr": slave, "start_new_session": True}
-        self._process = subprocess.Popen([*SUTLER, *words], env=scratch.env, cwd=scratch.project, **ends)
+        self._process = scratch.popen([*SUTLER, *words], env=scratch.env, cwd=scratch.project, **ends)
         os.close(slave)
         self.screen = ""
 

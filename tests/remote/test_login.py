@@ -34,7 +34,8 @@ async def record(site, plan):
 async def browse(runtime, record, change=lambda query: query):
     """Logs in as a browser would; returns the query that the owner was sent off with."""
     visited = []
-    async with Loopback() as loopback, httpx2.AsyncClient(follow_redirects=True, trust_env=False) as browser:
+    browser = httpx2.AsyncClient(follow_redirects=True, trust_env=False, verify=False)
+    async with Loopback() as loopback, browser:
 
         async def show(url):
             visited.append(url)

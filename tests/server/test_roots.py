@@ -31,7 +31,7 @@ class Editor(Host):
 
 
 def editor(sutler, cwd, *flags):
-    host = sutler.cleanup.enter_context(Editor([*SUTLER, "serve", *flags], env=sutler.env, cwd=cwd))
+    host = sutler.cleanup.enter_context(Editor([*SUTLER, "serve", *flags], env=sutler.env, cwd=cwd, popen=sutler.popen))
     host.request("initialize", {"protocolVersion": "2025-11-25", "capabilities": {"roots": {"listChanged": True}}})
     return host
 

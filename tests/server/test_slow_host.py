@@ -37,7 +37,7 @@ def add_fixture(sutler):
 def test_over_stdio_calls_wait_until_the_host_reads_again(sutler):
     add_fixture(sutler)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    server = subprocess.Popen([*SUTLER, "serve"], env=sutler.env, cwd=sutler.project, bufsize=1 << 20, **pipes)
+    server = sutler.popen([*SUTLER, "serve"], env=sutler.env, cwd=sutler.project, bufsize=1 << 20, **pipes)
     sutler.cleanup.callback(server.kill)
     requests = b"".join(big_call(id, 100_000) for id in range(1000))
     threading.Thread(target=lambda: (server.stdin.write(requests), server.stdin.flush()), daemon=True).start()

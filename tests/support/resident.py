@@ -24,14 +24,15 @@ from tests.support.scratch import SUTLER, eventually
 class Resident:
     def __init__(self, sutler, *flags, address="0"):
         self.sutler, self.log_file = sutler, sutler.folder / "resident.log"
+        sutler.skip_self_test()
         with open(self.log_file, "wb") as log:
             argv = [*SUTLER, "serve", "--http", address, *map(str, flags)]
-            self.process = subprocess.Popen(argv, env=sutler.env, cwd=sutler.home, stdin=subprocess.DEVNULL, stderr=log)
+            self.process = sutler.popen(argv, env=sutler.env, cwd=sutler.home, stdin=subprocess.DEVNULL, stderr=log)
         sutler.cleanup.callback(self.stop)
         self.url = eventually(self._listening, 90)
         self.base = self.url.removesuffix("/mcp")
         self.http = sutler.cleanup.enter_context(
-            httpx2.Client(timeout=90, trust_env=False, limits=httpx2.Limits(max_connections=None))
+            httpx2.Client(timeout=90, trust_env=False, verify=False, limits=httpx2.Limits(max_connections=None))
         )
 
     def log(self):
@@ -91,7 +92,7 @@ class ResidentInThread(Resident):
             portal = enter(start_blocking_portal(backend_options={"use_uvloop": True}))
             self.base = enter(portal.wrap_async_context_manager(_serving()))
         self.url = f"{self.base}/mcp"
-        self.http = enter(httpx2.Client(timeout=90, trust_env=False))
+        self.http = enter(httpx2.Client(timeout=90, trust_env=False, verify=False))
 
 
 @contextlib.asynccontextmanager

@@ -1,7 +1,11 @@
 """A server made with the official SDK. It speaks whichever generation it is first addressed in."""
 
-from mcp.server.mcpserver import Context, MCPServer
-from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
+import gc
+
+gc.disable()  # which shortens the imports
+
+from mcp.server.mcpserver import Context, MCPServer  # noqa: E402
+from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult  # noqa: E402
 
 server = MCPServer("sdk-child")
 NAME = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
@@ -61,4 +65,6 @@ def review(topic: str) -> str:
     return f"Review {topic}."
 
 
+gc.freeze()
+gc.enable()
 server.run()
