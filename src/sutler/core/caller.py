@@ -28,6 +28,13 @@ class Listed(NamedTuple):
     depth: Depth = Depth.NONE
 
 
+class VoidRun(Exception):
+    """The code has listed a folder of links, and may have missed files."""
+
+    def __init__(self, listed: Listed) -> None:
+        self.listed = listed
+
+
 class WorkFolder(Protocol):
     """The working folder of one run, which stands for the project."""
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sutler.core.access import NO_ACCESS, Access
-from sutler.core.caller import Caller, Listed, WorkFolder
+from sutler.core.caller import Caller, Listed, VoidRun, WorkFolder
 from sutler.core.context import Context
 from sutler.core.data import Json, check_nesting, decode, encode
 from sutler.core.errors import Code, SutlerError
@@ -52,11 +52,14 @@ class Outcome(NamedTuple):
     made: list[Path]  # in a test, the files that it would have delivered
 
 
-class VoidRun(Exception):
-    """The code has listed a folder of links, and may have missed files."""
+class _Job(NamedTuple):
+    """What stays the same when a run is repeated."""
 
-    def __init__(self, listed: Listed) -> None:
-        self.listed = listed
+    program: Program
+    arguments: Json
+    calls: Calls
+    seconds: float
+    given: Mapping[str, bytes]
 
 
 class Runner:
@@ -116,50 +119,34 @@ class Runner:
 
         An example's `given` files take the place of the project.
         """
-        before = calls.run.calls_made
+        job, before = _Job(program, arguments, calls, seconds, given or {}), calls.run.calls_made
         try:
-            return await self._run_on_true_files(program, arguments, calls, seconds, given, [])
+            return await self._run_on_true_files(job, [])
         except SutlerError as error:
             # Only this failure shows that it opens a file from elsewhere itself, and does not hand the name to a call.
             blocked = (error.details.get("blocked") or {}).get("read", ())
             may_repeat = blocked and _may_read(program, calls) and not given and calls.run.calls_made == before
             if not (may_repeat and (outside := self._files_outside(arguments, calls.context))):
                 raise
-        return await self._run_on_true_files(program, arguments, calls, seconds, given, outside)
+        return await self._run_on_true_files(job, outside)
 
-    async def _run_on_true_files(
-        self,
-        program: Program,
-        arguments: Json,
-        calls: Calls,
-        seconds: float,
-        given: Mapping[str, bytes] | None,
-        outside: list[str],
-    ) -> Outcome:
+    async def _run_on_true_files(self, job: _Job, outside: list[str]) -> Outcome:
         """Each void run leads to more true files, and the last is in the project itself."""
-        listed, before = Listed(), calls.run.writing_calls
+        listed, before = Listed(), job.calls.run.writing_calls
         while True:
             try:
-                return await self._run(program, arguments, calls, seconds, given, outside, listed)
+                return await self._run(job, outside, listed)
             except VoidRun as void:
                 listed = void.listed
-            if calls.run.writing_calls != before:
+            if job.calls.run.writing_calls != before:
                 raise SutlerError(
                     Code.TOOL_FAILED,
-                    f"{program.name} searched its folder after a call that writes, and may have missed files.",
+                    f"{job.program.name} searched its folder after a call that writes, and may have missed files.",
                     "Have it search before that call, or search $SUTLER_PROJECT.",
                 )
 
-    async def _run(
-        self,
-        program: Program,
-        arguments: Json,
-        calls: Calls,
-        seconds: float,
-        given: Mapping[str, bytes] | None,
-        outside: list[str],
-        listed: Listed,
-    ) -> Outcome:
+    async def _run(self, job: _Job, outside: list[str], listed: Listed) -> Outcome:
+        program, arguments, calls, _, given = job
         context, spec = calls.context, program.spec
         if reads := _may_read(program, calls) and not given:
             if not listed.depth:  # or it was admitted for the void run
@@ -173,16 +160,16 @@ class Runner:
             with process.in_use():
                 if not program.has_files:
                     process.begin(program.code, arguments)
-                    return Outcome(await _converse(program.name, process, None, arguments, calls, seconds), [])
+                    return Outcome(await _converse(job, process, None), [])
                 work = self.caller.work_folder(process.work, program.name, context, reads=reads)
-                for name, data in (given or {}).items():
+                for name, data in given.items():
                     create_file(process.work / name, data)
                 arguments = await work.fill(arguments, program.code, listed)
                 if work.has_copies and not reads:
                     await calls.admit_reading(str(context.project))
                 _check_listings(work)  # on a disk where a listing cannot be noticed
                 process.begin(program.code, arguments, work.runs_in)
-                return await _run_in(work, program.name, process, arguments, calls, seconds)
+                return await _run_in(job._replace(arguments=arguments), process, work)
         finally:
             del self._running[process]
             if not (outside or context.is_command):
@@ -226,20 +213,18 @@ def _files_named(arguments: Json, paths: CallerPaths, prefix: str) -> Iterator[P
                     yield path
 
 
-async def _run_in(
-    work: WorkFolder, name: str, process: ToolProcess, arguments: Json, calls: Calls, seconds: float
-) -> Outcome:
+async def _run_in(job: _Job, process: ToolProcess, work: WorkFolder) -> Outcome:
     """Only a run that has returned its result delivers."""
-    before = calls.run.calls_made
+    calls, before = job.calls, job.calls.run.calls_made
     try:
-        result = work.corrected(await _converse(name, process, work, arguments, calls, seconds))
+        result = work.corrected(await _converse(job, process, work))
     except SutlerError as error:
         error.message, error.details = work.corrected([error.message, error.details])
         if work.runs_in != process.work and REFUSED.search(error.details.get("traceback") or ""):
             error.next = "Give it the path of each file that it makes as an argument."
         raise
     # The sandbox has a /tmp and a home of its own, where such a write seems to succeed.
-    if calls.run.calls_made == before and (lost := work.output_elsewhere(arguments)):
+    if calls.run.calls_made == before and (lost := work.output_elsewhere(job.arguments)):
         message = f"Nothing was saved at {lost}: a tool's files can go only to the project."
         raise SutlerError(Code.NOT_ALLOWED, message, "Give a path in the project.")
     if not (work.has_copies or await work.has_changes()):
@@ -252,10 +237,8 @@ async def _run_in(
     return Outcome(result, [])
 
 
-async def _converse(
-    name: str, process: ToolProcess, work: WorkFolder | None, arguments: Json, calls: Calls, seconds: float
-) -> Any:
-    left = seconds
+async def _converse(job: _Job, process: ToolProcess, work: WorkFolder | None) -> Any:
+    name, left = job.program.name, job.seconds
     while left > 0:
         began = time.monotonic()
         try:
@@ -281,10 +264,10 @@ async def _converse(
             case ["failure", traceback]:
                 raise _failure(name, process, traceback, "", await process.printed())
             case [word, *fields]:
-                process.reply(*await _reply(word, fields, work, arguments, calls, process.spec.language))
+                process.reply(*await _reply(word, fields, work, job))
             case _:
                 raise _failure(name, process, await process.printed(), str(await process.child.wait()), "")
-    text = f"{name} was stopped: it ran for {seconds:g} s without finishing."
+    text = f"{name} was stopped: it ran for {job.seconds:g} s without finishing."
     raise SutlerError(Code.TIMEOUT, text, "Look for an endless loop.", printed=await process.printed() or None)
 
 
@@ -293,12 +276,10 @@ def _check_listings(work: WorkFolder | None) -> None:
         raise VoidRun(listed)
 
 
-async def _reply(
-    word: str, fields: list[str], work: WorkFolder | None, arguments: Json, calls: Calls, language: Language
-) -> tuple[str, bytes]:
+async def _reply(word: str, fields: list[str], work: WorkFolder | None, job: _Job) -> tuple[str, bytes]:
     is_call = word == "call" and len(fields) == 2
     try:
-        value = _parsed(fields[1], fields[0]) if is_call else _shell_answer(word, fields, arguments)
+        value = _parsed(fields[1], fields[0]) if is_call else _shell_answer(word, fields, job.arguments)
         if is_call and work:
             check_nesting(value, "The arguments value")
             value = work.corrected(value)
@@ -306,12 +287,12 @@ async def _reply(
         return error.code, error.message.encode(errors="replace")
     try:
         if is_call:
-            sent, value = value, await calls.call(fields[0], value)
+            sent, value = value, await job.calls.call(fields[0], value)
             if work and fields[0] != READ:
                 await work.refresh(sent)
     except CallFailed as failure:
         return re.sub(r"\W", "_", failure.code), failure.message.encode(errors="replace")
-    if language == "sh" and isinstance(value, str | None):
+    if job.program.spec.language == "sh" and isinstance(value, str | None):
         return "ok", (value or "").encode(errors="replace")
     return "ok", encode(value)
 
