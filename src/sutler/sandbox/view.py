@@ -70,7 +70,7 @@ class Rules(msgspec.Struct, frozen=True):
 
 
 def covered(path: str, folders: Iterable[str]) -> bool:
-    """With many folders, pass a set or a dict: the time then does not depend on their number."""
+    """`within` any of the folders, for a path with no `..`. With a set or a dict, their number costs no time."""
     if isinstance(folders, set | frozenset | dict):
         return path in folders or any(folder in folders for folder in parents(path))
     return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))

@@ -6,6 +6,7 @@ second POST makes a second issue.
 
 import asyncio
 from functools import partial
+from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
@@ -129,7 +130,8 @@ async def _request(client: httpx2.AsyncClient, call: rest.RestRequest) -> tuple[
         return response
 
     def allow(url: str, _: httpx2.Response) -> str | None:
-        return url if reads and rest.is_under(url, str(httpx2.URL(call.base))) else None
+        stays = url.startswith(f"{httpx2.URL(call.base)}/") and rest.is_plain(urlsplit(url).path)
+        return url if reads and stays else None
 
     response, _ = await follow(call.url, send_to, allow, MAX_REDIRECTS)
     if response.is_success:

@@ -84,10 +84,6 @@ def is_plain(path: str) -> bool:
     return not any(step.partition(";")[0] in (".", "..") for step in steps)
 
 
-def is_under(url: str, base: str) -> bool:
-    return url.startswith(base + "/") and is_plain(urlsplit(url).path)
-
-
 def next_step(service: str, status: int) -> str:
     if status in (401, 403):
         return f"The owner must check the token under [{service}] in config.toml, and what it is allowed."
