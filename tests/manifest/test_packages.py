@@ -20,6 +20,7 @@ SHOWS_LIB = "# /// script\n# dependencies = ['lib']\n# ///\nimport lib\n\ndef ma
 @pytest.fixture
 def exported(sutler, index):  # noqa: F811
     """A Python and an npm server with dependencies, of which newer versions have come out since the export."""
+    sutler.preloaded = True  # these tests run many short commands
     sutler.configure(autonomy="full")
     index.library("lib", "1.0", "V = '1'")
     index.library("maclib")

@@ -40,14 +40,27 @@ def test_no_module_that_windows_needs_imports_a_posix_one(sutler):
 
 LINUX_ONLY = r"sandbox/inside/(enter|supervisor|caller|reading|writes|shared_memory)\.py"
 NOT_ON_WINDOWS = r"sandbox/(inside/\w+|bubblewrap|instance|resource_limits|seccomp|selftest|wal_files)\.py|/reaper\.py"
+# Reading these libraries' types would take most of the time, and `scripts/check` does it.
+MYPY_SETTINGS = """
+[mypy]
+strict = True
+ignore_missing_imports = True
+warn_unused_ignores = False
+[mypy-anthropic.*,google.*,mcp.*,openai.*,pydantic_ai.*]
+follow_imports = skip
+[mypy-sutler.connectors.mcp.oauth.*,sutler.models.*,sutler.server.http.endpoint]
+disable_error_code = misc, no-any-return
+"""
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     ("platform", "excused"), [("darwin", LINUX_ONLY), ("win32", NOT_ON_WINDOWS)], ids=["mac", "win"]
 )
-def test_code_that_runs_on_a_system_uses_only_what_that_system_has(platform, excused):
+def test_code_that_runs_on_a_system_uses_only_what_that_system_has(platform, excused, tmp_path):
+    (settings := tmp_path / "mypy.ini").write_text(MYPY_SETTINGS)
     argv = [sys.executable, "-m", "mypy", "--platform", platform, "--cache-dir", TOOLS / f"mypy-{platform}"]
+    argv += ["--config-file", settings, "src"]
     *findings, total = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     assert "source files" in total
     assert [line for line in findings if not re.search(excused, line.partition(":")[0])] == []

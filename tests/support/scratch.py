@@ -84,7 +84,7 @@ class Host(Wire):
 
 class Scratch:
     def __init__(self, folder: Path, *, preloaded=False):
-        self.preloaded = preloaded and sys.platform == "linux"  # on macOS, system libraries abort in a forked process
+        self.preloaded = preloaded
         self.folder = folder
         self.home = folder / "home"
         self.state = self.home / ".sutler"
@@ -110,7 +110,8 @@ class Scratch:
         is_usual = self.env.get("LANG") == "C.UTF-8" and not any(
             name.startswith(("PYTHON", "LC_", "TZ")) for name in self.env
         )
-        return Forked if self.preloaded and is_usual else subprocess.Popen
+        can_fork = sys.platform == "linux"  # on macOS, system libraries abort in a forked process
+        return Forked if self.preloaded and can_fork and is_usual else subprocess.Popen
 
     def skip_self_test(self):
         """As for a user who has run Sutler before: what the sandbox's self-test noted in an earlier test is there."""
