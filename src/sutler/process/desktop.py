@@ -59,6 +59,8 @@ def session_bus() -> str:
     """The address of the desktop's D-Bus, if there is one. Most hosts do not pass its variable on."""
     if address := os.environ.get("DBUS_SESSION_BUS_ADDRESS"):
         return address
+    if sys.platform == "win32":
+        return ""
     bus = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}", "bus")
     return f"unix:path={bus}" if bus.is_socket() else ""
 
