@@ -1,5 +1,7 @@
 """Advice leaves out an entry that matches a task's words, but would not give what it asks for."""
 
+import re
+
 import pytest
 
 from sutler.process.system_programs import Program
@@ -30,3 +32,18 @@ async def test_opening_a_text_file_or_a_folder_takes_no_parser(make_broker, cont
         assert given["verdict"] == "none" and "fs.read" in given["next"], task
     for task in ("read report.pdf", "list the files in backup.zip", "show sales.csv as a bar chart"):
         assert (await advice(broker, context, task))["candidates"], task
+
+
+async def test_a_job_goes_to_an_entry_that_has_its_very_action(make_broker, context):
+    broker = await make_broker()
+    for task, name in {
+        "evaluate the integral of sin(x)/x between 0 and pi": "sympy",
+        "perform a two-sample t-test": "scipy|statistics",
+        "replace the old name in deck.pptx and save it as new.pptx": "python-pptx",
+        "delete slide 3 of deck.pptx": "python-pptx",
+        "convert logo.png to icon.ico": "pillow",
+        "add an index on the orders table in shop.db": "sqlite-utils",
+        "black out the names in form.pdf": "/pdf$",
+        "redact the phone numbers in form.pdf": "/pdf$",
+    }.items():
+        assert re.search(name, offered(await advice(broker, context, task))[0]), task

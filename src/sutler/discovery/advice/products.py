@@ -91,5 +91,5 @@ def _is_name(found: re.Match[str], profile: Profile) -> bool:
     is_place = bool(re.search(r"\b(?:in|on|to|from|via|my|our) $", before))
     if found[0][0].isupper():
         return has_thing or is_place or not re.match(r" [A-Z]", after)
-    ends_phrase = not re.match(r" (?!(?:and|for|to|that|about|with)\b)\w", after)
+    ends_phrase = not re.match(r"[ -](?!(?:and|for|to|that|about|with)\b)\w", after)
     return (is_place and ends_phrase) or (has_thing and (is_place or found[0] in SELDOM_ORDINARY))

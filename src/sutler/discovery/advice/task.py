@@ -43,7 +43,10 @@ _FOLDER = re.compile(r"""(?<![^\s"'`(=])(?:(?:~|\.\.?|[A-Za-z]:)?[/\\][^\s"'`),;
 _QUOTED = re.compile(r"""(?<!\w)(?:"[^"]*"|“[^”]*”|'[^']*'|`[^`]*`)(?!\w)""")
 _IDENTIFIER = re.compile(r"\S+@\S+|#\w+|\b\w+_\w+\b")
 _TERM = r"(?>[\w()^*]*[\^(*][\w()^*]*|[\d.]+[a-z]?|[a-z])"
-_FORMULA = re.compile(rf"(?<!\S){_TERM}(?: [-+*/=<>]=? {_TERM})+(?![^\s,.?])|(?<!\S)\S*[a-z)](?:\^|\*[a-z]+\()\S*")
+_FORMULA = re.compile(
+    rf"(?<!\S){_TERM}(?: [-+*/=<>]=? {_TERM})+(?![^\s,.?])"
+    r"|(?<!\S)\S*(?:[a-z)](?:\^|\*[a-z]+\()|(?<![\w.])(?:sin|cos|tan|ln|exp|sqrt)\()\S*"
+)
 _FRAMEWORK = re.compile(r"(?:next|node|vue|nuxt|react|three|chart|d3|express|nest|p5)\.js", re.IGNORECASE)
 _OWN_FILES = re.compile(
     r"\b(?:this|these|the|my|our|local) (?:[\w-]+ )?"
