@@ -1,15 +1,29 @@
 """How often `consider` advises rightly, with nothing connected and with ten sources.
 
-    python bench/advice.py DATA [--state FOLDER] [--model auto|off|FOLDER] [--show tuning|checking] [--needs FILE]
+    python bench/advice.py DATA [--state FOLDER] [--model auto|off|FOLDER] [--show SET] [--needs FILE]
 
-DATA holds registry/entries.jsonl.gz and search/. The needs in advice-needs.jsonl are model-written. In each, `{NAME}`
-is a file that exists, and `good` a pattern for the name of a right first candidate. Those of the kind `other` are jobs
-that the catalog does not do. A `connected` one is for one set-up, and names the source that does it, if any. The
-`checking` ones were not tuned on. Exits 1 when they miss a target, or the others do where none of them counts.
+DATA holds registry/entries.jsonl.gz, search/ and openapi/. A line of the needs is a set-up or a need:
+
+    {"setup": 1, "sources": {"sky": {"server": "weather"}, "written.pypdf": {"entry": "library:pypdf"}}}
+    {"set": "fresh", "kind": "connected", "need": "will it rain in Porto?", "setup": 1, "source": "sky"}
+    {"set": "fresh", "kind": "own", "need": "rename a variable in {main.py}", "setup": 1}
+    {"set": "tuning", "kind": "offline", "need": "merge {a.pdf} and {b.pdf}", "good": "pypdf"}
+
+A source has the tools of a `server` of LiveMCPBench, of an `openapi` document in DATA, or the definitions in `tools`.
+`entry` is the catalog's entry that it came from. With only that, its tools are those in DATA/tools/ENTRY.json, or else
+one for each of the entry's jobs. Nothing is installed or called.
+
+`{NAME}` is a file that exists. `source` is the one that does the job, a list of them, or "" for none. A need with no
+set-up is asked with nothing connected: `good` is a pattern for a right first candidate, and the kind `other` is a job
+outside the catalog. It is also asked of each set-up whose sources have `does`, a pattern for the needs that they do.
+
+The needs in advice-needs.jsonl are model-written. Exits 1 when the last set in the file misses a target.
 """
 
 import argparse
 import asyncio
+import gzip
+import json
 import re
 import sys
 import tempfile
@@ -20,66 +34,46 @@ from search import capability, lines, opened, until_embedded
 
 from sutler.broker.operations.consider import consider
 from sutler.broker.operations.search import search
+from sutler.connectors.openapi.catalog import Catalog
+from sutler.connectors.openapi.document import parse_document
 from sutler.core.access import Access
 from sutler.core.context import Context
-from sutler.core.source import Listing, SourceRecord
+from sutler.core.source import Capability, Listing, SourceRecord
 from sutler.discovery.catalog.libraries import libraries
+from sutler.discovery.catalog.starters import starters
+from sutler.discovery.terms import terms
 from sutler.written_tools.tool import parse_tool
 from sutler.written_tools.versions import Versions
 
 NEEDS = Path(__file__).with_name("advice-needs.jsonl")
 _INPUT = re.compile(r"\{([^{}]+)\}")
-# Set-ups of real servers from LiveMCPBench, and of the catalog's libraries as written tools. For each: the entry that
-# it counts as, if any, and a pattern for the other needs that it does. The third gets only its own needs.
-SETUPS = {
-    1: {
-        "excel": ("excel", r"xlsx|Excel|workbook|spreadsheet"),
-        "playwright": ("playwright", r"browser(?! cache)|screenshot of"),
-        "git": ("git", r"\bgit\b"),
-        "time": ("time", r"(?<!off )\btime\b.* (in|to) [A-Z]"),
-        "filesystem": ("filesystem", r"^$"),
-        "word-document-server": ("", r"(?i)^(?!.*\b(?:convert|turn)\b(?!.*pdf)).*(?:docx|Word doc)"),
-        "ppt": ("", r"^(?!.*PDF).*(?:pptx|slide)"),
-        "mcp-server-chart": ("", r"(?i)chart(?! of accounts)|histogram|scatter|word cloud|diagram"),
-        "yahoo-finance": ("", r"stock (price|news)|bitcoin"),
-        "hackernews": ("", r"Hacker News"),
-    },
-    2: {
-        "osm-mcp-server": ("", r"(?i)geocode|directions|driving|nearby|address of"),
-        "wikipedia": ("", r"Wikipedia"),
-        "docker-mcp": ("", r"Docker container"),
-        "whois": ("", r"(?i)whois"),
-        "arxiv-mcp-server": ("", r"arXiv"),
-        "weather": ("", r"weather (in|for)"),
-        "youtube-transcript": ("", r"transcript.*YouTube"),
-        "npm-sentinel-mcp": ("", r"\bnpm\b"),
-        "pdf-reader-mcp": ("", r"(?i)\b(text|read|many pages|totals|listed)\b.*pdf"),
-        "mcp-crypto-price": ("", r"(?i)bitcoin"),
-    },
-    3: {
-        "maven-deps-server": ("", ""),
-        "met-museum": ("", ""),
-        "airbnb": ("", ""),
-        "exchange-rate-mcp": ("", ""),
-        "music-analysis": ("", ""),
-        "taskmanager": ("", ""),
-        "memory": ("memory", ""),
-        "fetch": ("fetch", ""),
-        "written.pillow": ("library:pillow", ""),
-        "written.pypdf": ("library:pypdf", ""),
-    },
-}
+
+
+def tools_of(data, source):
+    if "server" in source:
+        tools = lines(data / "search/livemcpbench/corpus.jsonl.gz")
+        return Listing([capability(tool, tool["name"]) for tool in tools if tool["server"] == source["server"]])
+    if name := source.get("openapi"):
+        return Catalog(parse_document(gzip.decompress((data / "openapi" / name).read_bytes()), name)).listing()
+    if "tools" in source:
+        tools = source["tools"]
+    elif (listed := data / "tools" / f"{source['entry']}.json").exists():
+        tools = json.loads(listed.read_bytes())
+    else:
+        jobs = starters()[f"sutler.starter/{source['entry']}"].jobs
+        tools = [{"name": "_".join(terms(job)[:4]), "description": job} for job in jobs]
+    return Listing([Capability(tool["name"], tool) for tool in tools])
 
 
 def connect(broker, data, project, sources):
-    """In place of what was connected. Nothing is installed."""
-    tools, written = lines(data / "search/livemcpbench/corpus.jsonl.gz"), Versions(broker.runtime)
+    """In place of what was connected."""
+    written = Versions(broker.runtime)
     for record in broker.catalog.records():
         broker.catalog.delete(record.alias)
     for name in list(written.live()):
         written.remove(name)
-    for alias, (starter, _) in sources.items():
-        if library := libraries().get(starter):
+    for alias, source in sources.items():
+        if library := libraries().get(entry := source.get("entry", "")):
             given = library.write_arguments
             written.register(parse_tool(given.pop("name"), given | {"language": "python"}))
             continue
@@ -87,28 +81,47 @@ def connect(broker, data, project, sources):
             alias=alias,
             kind="package",
             origin=f"npm:{alias}",
-            registry_name=starter and f"sutler.starter/{starter}",
+            registry_name=entry and f"sutler.starter/{entry}",
             access=Access(write=(str(project),), network=("*", "localhost:3000")),
             project=str(project),
             runs_code=True,
             sandbox="bubblewrap",
         )
-        broker.catalog.save(record, Listing([capability(t, t["name"]) for t in tools if t["server"] == alias]), {})
+        if "openapi" in source or ((known := starters().get(record.registry_name)) and known.remote):
+            kind = "openapi" if "openapi" in source else "remote"
+            record = SourceRecord(
+                alias=alias, kind=kind, origin=f"https://{alias}.test", registry_name=record.registry_name
+            )
+        broker.catalog.save(record, tools_of(data, source), {})
+
+
+def able(need, sources):
+    """The sources that do its job."""
+    if "setup" in need:
+        given = need.get("source") or []
+        return [given] if isinstance(given, str) else given
+    doing = [alias for alias, source in sources.items() if re.search(source["does"], need["text"])]
+    return doing if need["kind"] != "own" else []
 
 
 def judged_connected(need, advice, sources):
     """As `judged`, with ten sources."""
-    verdict, kind = advice["verdict"], need["kind"]
-    can = [alias for alias, (_, does) in sources.items() if re.search(does, need["text"])]
-    can = [need["source"]] if need.get("source") else can if kind in ("offline", "other", "service") else []
-    is_right = verdict == "use" and any(f"{advice['candidates'][0]['name']}.".startswith(f"{one}.") for one in can)
+    verdict, can = advice["verdict"], able(need, sources)
+    right = [any(f"{card['name']}.".startswith(f"{one}.") for one in can) for card in advice["candidates"]]
+    is_right, whose = verdict == "use" and right[0], "a need for them" if "setup" in need else "another need"
     if verdict == "use":
-        yield "ten sources: `use` is wrong", not is_right, False
+        yield f"ten sources: `use` is wrong, for {whose}", not is_right, False
     if can:
-        whose = "a need for them" if kind == "connected" else "another need"
         yield f"ten sources: `use` for {whose} that one does", is_right, True
-    if kind == "own":
-        yield "ten sources: own work gets `none`", verdict == "none", True
+        yield f"ten sources: it is a candidate, for {whose}", any(right), True
+    elif need["kind"] == "own":
+        yield "ten sources: own work gets `none`", verdict == "none" and not advice["candidates"], True
+    else:
+        yield (
+            f"ten sources: a near match, though none does {whose}",
+            any("near" in c for c in advice["candidates"]),
+            False,
+        )
 
 
 def judged(need, advice):
@@ -134,8 +147,10 @@ def judged(need, advice):
         yield "a middleman is first", "remote" in first and "third party" in first["maker"], False
 
 
-async def main(data, state, model, show, path):
-    needs = [need | {"text": _INPUT.sub(r"\1", need["need"])} for need in lines(path)]
+async def asked(data, state, model, path):
+    """Each need, with a broker that has its sources connected."""
+    setups = {line["setup"]: line["sources"] for line in lines(path) if "sources" in line}
+    needs = [need | {"text": _INPUT.sub(r"\1", need["need"])} for need in lines(path) if "need" in need]
     (project := state / "project").mkdir(parents=True, exist_ok=True)
     for name in {name for need in needs for name in _INPUT.findall(need["need"])}:
         if name[0] not in "~.":  # those are outside the project
@@ -143,38 +158,48 @@ async def main(data, state, model, show, path):
             (project / name).mkdir(exist_ok=True) if name.endswith("/") else (project / name).touch()
     context = Context(host="bench", project=project, door="cli")
     app = await opened(state / "advice", model, lambda: data / "registry/entries.jsonl.gz")
-    broker, figures = app.broker, defaultdict(lambda: defaultdict(list))
+    broker = app.broker
 
     async def index():
         await consider(broker, context, "ready")
         return (await search(broker, context, "ready"))["index"]
 
-    for setup in (None, *SETUPS):
-        connect(broker, data, project, SETUPS.get(setup, {}))
+    for setup, sources in {None: {}, **setups}.items():
+        connect(broker, data, project, sources)
         await until_embedded(broker.discovery, index)
-        for need in (need for need in needs if (need["setup"] == setup if "setup" in need else setup != 3)):
-            advice = (await consider(broker, context, need["text"]))["advice"][0]
-            counted = judged_connected(need, advice, SETUPS[setup]) if setup else judged(need, advice)
-            for figure, yes, wanted in counted:
-                figures[figure][need["set"]].append(yes)
-                if need["set"] == show and yes != wanted:
-                    print(
-                        f"{figure[:28]} {setup or ''} | {need['text']} | {advice['verdict']}",
-                        *(c["name"] for c in advice["candidates"][:3]),
-                    )
+        takes_any = all("does" in source for source in sources.values())
+        for need in (need for need in needs if (need["setup"] == setup if "setup" in need else takes_any)):
+            yield broker, context, need, sources
     await app.close()
 
+
+async def main(data, state, model, show, path):
+    figures, last = defaultdict(lambda: defaultdict(list)), lines(path)[-1]["set"]
+    async for broker, context, need, sources in asked(data, state, model, path):
+        advice = (await consider(broker, context, need["text"]))["advice"][0]
+        for figure, yes, wanted in judged_connected(need, advice, sources) if sources else judged(need, advice):
+            figures[figure][need["set"]].append(yes)
+            if need["set"] == show and yes != wanted:
+                names = [card["name"] for card in advice["candidates"][:3]]
+                print(f"{figure[:40]} {need.get('setup', '')} | {need['text']} | {advice['verdict']}", *names)
+
     for figure, parts in sorted(figures.items()):
-        print(f"{figure:56}", *(f"{part} {sum(rows):3}/{len(rows):<3} " for part, rows in sorted(parts.items())))
+        print(f"{figure:64}", *(f"{part} {sum(rows):3}/{len(rows):<3} " for part, rows in sorted(parts.items())))
 
     def share(figure):
-        rows = figures[figure]["checking"] or figures[figure]["tuning"]
+        rows = [yes for rows in figures[figure].values() for yes in rows]
+        rows = figures[figure].get(last) or rows
         return sum(rows) / (len(rows) or 1)
 
     targets = {
         "no remote for a local file": not share("a remote is offered for a local file"),
         "no middleman first": not share("a middleman is first"),
-        "at most 1 in 20 `use` verdicts is wrong": share("ten sources: `use` is wrong") <= 0.05,
+        "at most 1 in 20 `use` verdicts is wrong": share("ten sources: `use` is wrong, for a need for them") <= 0.05,
+        "`use` for 6 in 10 of the jobs that a source does": share(
+            "ten sources: `use` for a need for them that one does"
+        )
+        >= 0.6,
+        "that source is a candidate 9 times in 10": share("ten sources: it is a candidate, for a need for them") >= 0.9,
         "own work gets `none` 9 times in 10": share("ten sources: own work gets `none`") >= 0.9,
     }
     for target, met in targets.items():

@@ -1,12 +1,16 @@
 """With the real model, fetched from the hub."""
 
+import asyncio
 import shutil
 import socket
 from pathlib import Path
 
 import pytest
 
+from sutler.broker.advice.known import job_cosines
+from sutler.discovery.advice.task import Task
 from sutler.discovery.search.model import WEIGHTS
+from tests.discovery.test_search import advice, connect
 from tests.support.registry import npm, record
 from tests.support.scratch import eventually, fixture_command
 
@@ -50,6 +54,29 @@ def test_the_model_is_fetched_and_everything_embedded_in_the_background(sutler, 
     sutler.configure(embedding_model=str(sutler.folder / "mine"))
     found = sutler.json("search", "book a flight", "--where", "registry")
     assert (found["index"], found["results"][0]["name"]) == ("ready", "org.air/fares")
+
+
+@pytest.mark.anyio
+async def test_what_is_connected_is_advised_by_meaning(make_broker, context):
+    broker = await make_broker(embedding_model="auto")
+    connect(broker, "sky", get_forecast={"description": "Get the weather forecast for a city."})
+    connect(broker, "fx", get_rate={"description": "Get the exchange rate between two currencies."})
+    connect(broker, "stays", search_listings={"description": "Search holiday apartments to rent."})
+    await broker.discovery.embedder.run("foreground", lambda *_: None)
+    await advice(broker, context, "get ready")  # leaves the catalog's jobs to be embedded
+    await broker.discovery.embedder.run("foreground", lambda *_: None)
+    async with asyncio.timeout(60):
+        while not await job_cosines(broker, Task("get ready", None)):
+            await asyncio.sleep(0.2)
+
+    given = await advice(broker, context, "what is the dollar to yen rate today")
+    assert (given["verdict"], given["candidates"][0]["name"]) == ("use", "fx.get_rate")
+    given = await advice(broker, context, "will it rain in Porto tomorrow?")  # no word is the tool's
+    assert given["candidates"][0]["name"] == "sky.get_forecast"
+    given = await advice(broker, context, "book the holiday apartment")
+    assert given["verdict"] != "use" and given["candidates"][-1]["near"]
+    for task in ("fix the weather widget's render method", "restart the crashing pods"):
+        assert not any("connected" in card for card in (await advice(broker, context, task))["candidates"]), task
 
 
 def test_a_hub_that_stalls_leaves_keywords(sutler):

@@ -162,7 +162,8 @@ async def test_a_general_tool_is_advised_whatever_the_subject_but_not_for_anothe
     broker = await make_broker([mars, zorp])
     connect(broker, "duck", crawl={"description": "Crawl intranet pages."})
     given = await advice(broker, context, "Crawl the intranet for Mars rover photos and red planet news")
-    assert (given["verdict"], given["candidates"][0]["name"]) == ("use", "duck.crawl")
+    assert [card["name"] for card in given["candidates"] if card.get("connected")] == ["duck.crawl"]
+    assert (await advice(broker, context, "Crawl the intranet pages"))["verdict"] == "use"
     assert (await advice(broker, context, "Search the pages for invoices in Zorp"))["verdict"] == "add"
 
 

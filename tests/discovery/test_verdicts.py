@@ -275,11 +275,14 @@ async def test_a_source_from_the_catalog_comes_before_a_tool_that_only_has_the_w
     assert offered(await advice(broker, context, "fetch the web page https://example.org/a"))[0] == "fetch.fetch"
 
 
-async def test_a_tool_that_only_may_do_the_job_is_the_alternative(make_broker, context):
-    broker = await make_broker()
-    connect(broker, "coins", get_crypto_price={"description": "Get the price of a coin."})
-    given = await advice(broker, context, "get the price of Tesla")
-    assert given["verdict"] != "use" and given["alternative"]["name"] == "coins.get_crypto_price"
+async def test_a_tool_that_only_may_do_the_job_is_a_near_match_to_check_first(make_broker, context):
+    broker = await make_broker([record("org.a/moor", "Cancel a mooring permit.", packages=npm("moor"))])
+    connect(broker, "harbour", create_permit={"description": "Create a mooring permit."})
+    given = await advice(broker, context, "cancel the mooring permit")
+    assert (given["verdict"], offered(given)) == ("add", ["org.a/moor", "harbour.create_permit"])
+    assert [card.get("near") for card in given["candidates"]] == [None, True]
+    assert given["next"].startswith("First check harbour.create_permit")
+    assert "harbour.create_permit" not in offered(await advice(broker, context, "create a QR code"))
 
 
 async def test_a_written_library_is_used_only_for_one_of_its_jobs(make_broker, context, monkeypatch):

@@ -96,9 +96,8 @@ class Finder:
 
     @property
     def has_own(self) -> bool:
-        """Whether anything was written or saved, or connected from outside the catalog."""
-        sources = (stored for stored in self._sources.values() if not self.starter_of(stored))
-        return bool(self._skills or self._builtins.keys() - self._standard or any(sources))
+        """Whether anything was written, saved or connected."""
+        return bool(self._skills or self._builtins.keys() - self._standard or self._sources)
 
     def standard_hits(self) -> list[Hit]:
         """The capabilities that every Sutler has."""
@@ -107,8 +106,12 @@ class Finder:
     def written_card(self, tool: str) -> Json | None:
         return self._capability_card(Hit(f"written.{tool}", "", 0, 0))
 
-    def source(self, hit: Hit) -> CatalogEntry | None:
-        return self._sources.get(hit.collection)
+    def source(self, alias: str) -> CatalogEntry | None:
+        return self._sources.get(alias)
+
+    def collection_of(self, name: str) -> str:
+        """Of a built-in capability, a written tool or a skill."""
+        return self._collection_of.get(name, SKILLS)
 
     def sources_of(self, entry: Entry) -> list[CatalogEntry]:
         """Those that were added by its name, or by its package or address."""
@@ -124,10 +127,10 @@ class Finder:
             if any(site in f"/{own}/" for site in sites for own in (stored.record.origin, stored.record.destination))
         ]
 
-    def starter_of(self, stored: CatalogEntry) -> str | None:
-        """The name of the catalog's entry that it came from."""
-        names = _starter_names()
-        return names.get(stored.record.registry_name) or names.get(stored.record.origin)
+    def starters(self) -> dict[str, str]:
+        """By alias, the name of the catalog's entry that a source came from."""
+        names, records = _starter_names(), (stored.record for stored in self._sources.values())
+        return {r.alias: name for r in records if (name := names.get(r.registry_name) or names.get(r.origin))}
 
     def verdict_of(self, entry: Entry) -> str | None:
         """Of its last add on this machine. The failure of another version says nothing of this one."""

@@ -1,16 +1,17 @@
 """What a caller has that does a task's job, in the caller's project.
 
-A source or written tool that came from the catalog is judged by its entry's jobs. Any other is judged by the name and
-the first sentence of a tool that search finds. A score ranks them, and `evidence.py` says whether one is sure.
+Search finds the tools that may. A source or written tool that came from the catalog also has its entry's jobs.
+`discovery/advice/evidence.py` then says how likely each is.
 """
 
 import re
-from collections.abc import Set
+from collections import defaultdict
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import replace
 
-from sutler.broker.advice.known import CANNOT_WORK
+from sutler.broker.advice.known import CANNOT_WORK, by_entry, job_cosines
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
 from sutler.broker.finder import Finder
@@ -20,80 +21,83 @@ from sutler.core.access import Access
 from sutler.core.data import Json
 from sutler.discovery.advice import trust
 from sutler.discovery.advice.access import folders_of, suggest_access
-from sutler.discovery.advice.evidence import surely_does
-from sutler.discovery.advice.jobs import (
-    PRODUCT,
-    Match,
-    Profile,
-    catalog,
-    catalog_profiles,
-    match,
-    subject_of,
-    tool_profile,
-)
+from sutler.discovery.advice.evidence import Evidence, Source, Tool, has_conflict, weigh, words_of
+from sutler.discovery.advice.jobs import AS_SUBJECT, Match, catalog_profiles, match, tool_profile
 from sutler.discovery.advice.products import product_names
 from sutler.discovery.advice.task import Task
-from sutler.discovery.advice.words import read_name
 from sutler.discovery.catalog.libraries import PREFIX, Library, libraries
 from sutler.discovery.catalog.starters import starters
 from sutler.discovery.search.messages import Hit
-from sutler.discovery.terms import stem
+from sutler.discovery.terms import spoken
 from sutler.guard.policy import covers
 
-LEAD = 0.45  # what is connected may score this much less than the catalog's best
-PROVEN = 0.45  # for a source from the catalog, whose jobs are known, against one that is judged by its tools' names
-SURE_COSINE = 0.5  # at which the model's word is taken for a tool
-SAMPLED = 40  # of a source's tools, to tell what it is for
+SEARCHED, WEIGHED = 40, 5  # tools in all, and of one source
 TOOLS = 3  # that are shown of a source
-SEARCHED = 12
+READ = 600  # characters of a tool, for the words of its source
 
-_AT_ADDRESS = re.compile("url|page|site|browser|http", re.IGNORECASE)
+_words: WeakKeyDictionary[CatalogEntry, frozenset[str]] = WeakKeyDictionary()
 
 
 class Usable(msgspec.Struct, frozen=True):
-    """Capabilities of one source that do the job, the likeliest first."""
+    """Capabilities of one source, the likeliest first."""
 
-    score: float
     cards: list[Json]
     entry: str = ""  # of the catalog, which it came from
     is_sure: bool = True  # otherwise it only may do the job
 
 
-async def usable(broker: Broker, finder: Finder, task: Task, matches: list[Match], named: list[str]) -> list[Usable]:
+async def usable(
+    broker: Broker, finder: Finder, task: Task, matches: list[Match], named: dict[str, float]
+) -> list[Usable]:
     """The best first. `matches` are the catalog's, and `named` the services that the task names."""
-    best = matches[0].score if matches else 0
-    fitting = matches
-    if matches and matches[0].is_named:
-        fitting = [each for each in matches if each.is_named]
-    elif matches and matches[0].handles_files:  # what takes any file gives way to what is made for the task's
-        fitting = [each for each in matches if each.handles_files or each.is_named]
-    found = [one for each in fitting if (one := _from_catalog(broker, finder, task, each, matches[0]))]
-    products = product_names(named) if matches and matches[0].is_named else []
-    hits = finder.standard_hits() if task.is_english else []
-    if finder.has_own:
-        hits += [
-            hit for hit in (await finder.find(task.plain, SEARCHED, "connected")).hits if not finder.is_standard(hit)
-        ]
+    by_source: dict[str, list[Evidence]] = defaultdict(list)
+    for one in await evidence(broker, finder, task, matches, named):
+        by_source[one.source.name].append(one)
+    found = []
+    for name, (best, *others) in by_source.items():
+        # Nothing else could be advised for a job in a named product than that product's own server.
+        is_sure = best.is_sure or (best.source.entry in named and bool(best.signs.is_catalogs_choice))
+        tools = [one.tool.profile.name for one in (best, *others) if one.tool.profile.is_tool]
+        if (is_sure or best.is_near) and (cards := _cards(broker, finder, task, name, tools)):
+            found.append(Usable(cards, best.source.entry, is_sure))
+    return found + _standard(finder, task, matches)
+
+
+async def evidence(
+    broker: Broker, finder: Finder, task: Task, matches: list[Match], named: dict[str, float]
+) -> list[Evidence]:
+    """For the tools that search finds, of the sources that can reach what the task names."""
+    if not finder.has_own or not task.words:
+        return []
+    hits = (await finder.find(task.plain, SEARCHED, "connected")).hits
+    cosines = await job_cosines(broker, task) if any(hit.cosine for hit in hits) else {}
+    tools: dict[str, list[Tool]] = defaultdict(list)
     for hit in hits:
-        if one := _from_tool(broker, finder, task, hit, products, matches[0] if matches else None):
-            found.append(one)
-    found = [one for one in found if one.score >= best - LEAD]
-    return sorted(found, key=lambda one: -one.score - PROVEN * bool(one.entry))
+        name = hit.collection if finder.source(hit.collection) else hit.name
+        card = not finder.is_standard(hit) and len(tools[name]) < WEIGHED and finder.card(hit)
+        if card and "needs" not in card and not _library_of(card):
+            tools[name].append(_tool(finder, hit, card))
+    entries = _entries(finder)
+    for name, entry in entries.items():
+        profile, fits = catalog_profiles()[entry], any(found.name == entry for found in matches)
+        jobs = [job for job in profile.jobs if fits or job.text in cosines or tools[name] or not cosines]
+        tools[name] += [Tool(replace(profile, jobs=(job,)), cosines.get(job.text)) for job in jobs]
+    unable = {found.name for found in matches if found.preference < CANNOT_WORK / 2}
+    sources = [_source(finder, task, name, entries.get(name, ""), its, named) for name, its in tools.items() if its]
+    sources = [one for one in sources if one.entry not in unable and _can_reach(broker, finder, task, one)]
+    return weigh(task, sources, matches, by_entry(cosines))
 
 
 def best_tools(broker: Broker, finder: Finder, task: Task, stored: CatalogEntry) -> list[Json]:
     """Of a source that is known to do the job."""
-    alias = stored.record.alias
-    names = {f"{alias}.{tool.name}": tool.description for tool in stored.offered}
-    ranked = sorted(names, key=lambda name: -match(task, tool_profile(name, names[name])).score)
-    cards = [card for name in ranked[:TOOLS] if (card := finder.card(Hit(name, alias, 0, 0)))]
-    return [cards[0] | _facts(broker, task, stored), *cards[1:]] if cards else []
+    return _cards(broker, finder, task, stored.record.alias, [])
 
 
 def says_it_does(task: Task, stored: CatalogEntry, description: str) -> bool:
     """By its description in the registry: a server may describe its tools less well than itself."""
-    profile = tool_profile(f"{stored.record.alias}.", description)
-    return surely_does(task, replace(profile, subject=profile.names), is_close=True)
+    tool = Tool(tool_profile(f"{stored.record.alias}.", description), None, description)
+    source = Source(stored.record.alias, "", [tool], words_of(description), 1, is_named=False, is_other_product=False)
+    return bool(task.words) and not has_conflict(task, source, tool)
 
 
 def works_here(broker: Broker, task: Task, stored: CatalogEntry, wanted: Access | None = None) -> bool:
@@ -114,98 +118,80 @@ def works_here(broker: Broker, task: Task, stored: CatalogEntry, wanted: Access 
     return covers(record.access, replace(wanted, network=network))
 
 
-def _from_catalog(broker: Broker, finder: Finder, task: Task, found: Match, best: Match) -> Usable | None:
-    known = catalog()[found.name]
-    if found.preference < CANNOT_WORK / 2:
-        return None
-    profile, is_unbeaten = catalog_profiles()[found.name], best.name == found.name or best.explains <= found.explains
-    score = _beside(best, found)
-    if isinstance(known, Library):
-        card = finder.written_card(known.tool_name)
-        if not (card and _is_library(card) and surely_does(task, profile, is_close=is_unbeaten)):
-            return None
-        card |= {"description": known.description, "usage": known.usage}
-        return Usable(score, [card | trust.library_facts(known)], found.name)
-    wanted = suggest_access(task, known.entry, broker.runtime.home) or Access()
-    for stored in finder.sources_of(known.entry):
-        tools = _source_profile(stored)
-        whole = replace(profile, jobs=profile.jobs + tools.jobs, names=profile.names | tools.names)
-        is_sure = found.is_named or surely_does(task, whole, is_close=is_unbeaten)
-        if is_sure and works_here(broker, task, stored, wanted) and (cards := best_tools(broker, finder, task, stored)):
-            return Usable(score, cards, found.name)
-    return None
+def _standard(finder: Finder, task: Task, matches: list[Match]) -> list[Usable]:
+    """The tools that every Sutler has are so broad that they must beat the catalog outright."""
+    if not task.is_english or (matches and matches[0].is_named):
+        return []
+    cards = [card for hit in finder.standard_hits() if (card := finder.card(hit)) and "needs" not in card]
+    scored = [(match(task, tool_profile(card["name"], card["description"])), card) for card in cards]
+    least = matches[0].score if matches else 0
+    scored = [(found, card) for found, card in scored if found.fits and found.has_action and found.score >= least]
+    return [Usable([card]) for _, card in sorted(scored, key=lambda pair: -pair[0].score)]
 
 
-def _from_tool(
-    broker: Broker, finder: Finder, task: Task, hit: Hit, products: list[str], best: Match | None
-) -> Usable | None:
-    card, stored = finder.card(hit), finder.source(hit)
-    if not card or "needs" in card or (finder.starter_of(stored) if stored else _is_library(card)):
-        return None
-    about = f"{card['name']} " + (
-        f"{stored.record.origin} {stored.record.description}" if stored else card["description"]
-    )
-    is_named = any(product.lower().replace(" ", "") in about.lower().replace(" ", "") for product in products)
-    if products and not is_named:
-        return None
-    alias = re.sub(r"[\W_]", "", card["name"].partition(".")[0])
-    is_named |= bool(stored) and (alias in task.proper_names or any(f"{alias}." in url for url in task.urls))
-    if stored and _is_far(stored) and (task.takes_local_file if is_named else task.is_local):
-        return None
-    if stored and not is_named and not works_here(broker, task, stored):
-        return None
-    profile = tool_profile(card["name"], card["description"])
-    profile = replace(profile, subject=_subject(stored, card["name"]) if stored else profile.title)
-    found = match(task, profile, cosine=hit.cosine)
-    if finder.is_standard(hit):  # they are so broad that they must beat the catalog outright
-        return Usable(found.score - LEAD, [card]) if found.fits and found.has_action else None
-    fetches = bool(_AT_ADDRESS.search(f"{profile.name} {profile.jobs[0].text}"))
-    if task.urls and task.reads_url and not fetches and not is_named:
-        return None
-    is_meant = (hit.cosine or 0) > SURE_COSINE and hit.fit > 0
-    names = profile.names | _source_profile(stored).names if stored else profile.names
-    is_sure = surely_does(task, replace(profile, fetches=fetches, names=names), is_named=is_named, is_close=is_meant)
-    is_likely = is_named or is_meant or (found.fits and found.has_action)
-    if not is_sure and (not is_likely or task.changes > profile.jobs[0].changes):
-        return None
-    score = _beside(best, found, _implied(task, profile))
-    if is_named:
-        score = max(found.score + PRODUCT, best.score if best else 0) + found.score / 100
-    return Usable(max(score, 0), [card | (_facts(broker, task, stored) if stored else {})], is_sure=is_sure)
+def _entries(finder: Finder) -> dict[str, str]:
+    """The catalog's entry for each source or written tool that came from one."""
+    cards = filter(None, (finder.written_card(library.tool_name) for library in libraries().values()))
+    return finder.starters() | {card["name"]: known.name for card in cards if (known := _library_of(card))}
 
 
-def _is_library(card: Json) -> bool:
-    """Whether it is a library's ready tool, and no other of that name."""
+def _tool(finder: Finder, hit: Hit, card: Json) -> Tool:
+    stored = finder.source(hit.collection)
+    description = stored.capabilities[hit.name.partition(".")[2]].description[:READ] if stored else card["description"]
+    return Tool(tool_profile(hit.name, card["description"]), hit.cosine, description)
+
+
+def _source(finder: Finder, task: Task, name: str, entry: str, tools: list[Tool], named: dict[str, float]) -> Source:
+    stored, profile = finder.source(name), catalog_profiles().get(entry)
+    words = _words_of(stored) if stored else words_of(f"{spoken(name)} {tools[0].description}")
+    size = (len(stored.offered) if stored else 0) + (len(profile.jobs) if profile else 0)
+    about = f"{name} {stored.record.origin} {stored.record.description}" if stored else name + tools[0].description
+    is_named = entry in named or any(_squashed(product) in _squashed(about) for product in product_names(named))
+    if stored:
+        is_named |= _squashed(name) in task.proper_names or any(f"{_squashed(name)}." in url for url in task.urls)
+    is_other = not is_named and max(named.values(), default=0) > AS_SUBJECT
+    return Source(name, entry, tools, words | profile.names if profile else words, size or 1, is_named, is_other)
+
+
+def _words_of(stored: CatalogEntry) -> frozenset[str]:
+    if stored not in _words:
+        texts = (f"{spoken(tool.name)} {tool.description[:READ]}" for tool in stored.offered)
+        _words[stored] = words_of(" ".join([spoken(stored.record.alias), *texts]))
+    return _words[stored]
+
+
+def _can_reach(broker: Broker, finder: Finder, task: Task, source: Source) -> bool:
+    if not (stored := finder.source(source.name)):
+        return True
+    if _is_far(stored) and (task.takes_local_file if source.is_named else task.is_local):
+        return False
+    if known := starters().get(source.entry):
+        return works_here(broker, task, stored, suggest_access(task, known.entry, broker.runtime.home) or Access())
+    return source.is_named or works_here(broker, task, stored)
+
+
+def _cards(broker: Broker, finder: Finder, task: Task, source: str, tools: list[str]) -> list[Json]:
+    """`tools` are those that search found. With none, they are chosen by their words."""
+    if not (stored := finder.source(source)):
+        card = finder.card(Hit(source, finder.collection_of(source), 0, 0))
+        if card and (known := _library_of(card)):
+            card |= {"description": known.description, "usage": known.usage} | trust.library_facts(known)
+        return [card] if card else []
+    if not tools:
+        about = {f"{source}.{tool.name}": tool.description for tool in stored.offered}
+        tools = sorted(about, key=lambda name: -match(task, tool_profile(name, about[name])).score)
+    cards = [card for name in tools[:TOOLS] if (card := finder.card(Hit(name, source, 0, 0)))]
+    return [cards[0] | _facts(broker, task, stored), *cards[1:]] if cards else []
+
+
+def _library_of(card: Json) -> Library | None:
+    """If it is a library's ready tool, and no other of that name."""
     known = libraries().get(PREFIX + card["name"].removeprefix("written.").replace("_", "-"))
-    return bool(known and card["description"].startswith(known.description[:40]))
+    return known if known and card["description"].startswith(known.description[:40]) else None
 
 
-def _source_profile(stored: CatalogEntry) -> Profile:
-    """The jobs and the words of its tools, taken together."""
-    alias = stored.record.alias
-    tools = [tool_profile(f"{alias}.{tool.name}", tool.description) for tool in stored.offered[:SAMPLED]]
-    names = frozenset(name for tool in tools for name in tool.names)
-    return Profile(alias, tuple(tool.jobs[0] for tool in tools), names, frozenset(), frozenset())
-
-
-def _subject(stored: CatalogEntry, name: str) -> frozenset[str]:
-    """What the source is for. The "price" of `get_crypto_price` is too common a noun to tell that."""
-    names = ([word for word in read_name(part) if not word.actions] for part in name.split(".", 1))
-    nouns = {name for things in names if things[1:] for name in things[-1].same}
-    return subject_of(stored.record.alias, _source_profile(stored).jobs) - nouns
-
-
-def _beside(best: Match | None, found: Match, implied: Set[str] = frozenset()) -> float:
-    """Its score. If it has each word of the task that the catalog's best has, then it is never too far behind that."""
-    score = found.score - found.preference
-    is_as_good = best and found.fits and best.explains - implied <= found.explains
-    return max(score, best.score - LEAD + score / 100) if best and is_as_good else score
-
-
-def _implied(task: Task, profile: Profile) -> set[str]:
-    """Words that a tool need not have: what any reader gives, and the format of data that an agent passes on."""
-    passed = {stem(file.suffix) for file in task.inputs if file.is_text and not profile.types}
-    return passed | (set() if task.changes else {"text", "content"})
+def _squashed(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 def _is_far(stored: CatalogEntry) -> bool:

@@ -30,22 +30,41 @@ STEPWISE = -0.2  # it edits a file call by call, where the task is to make a new
 ASKS = -0.6  # its add would ask the owner
 CANNOT_WORK = -3.0  # it lacks a program, cannot make the new file, or its last add failed: it comes last
 CLEAR_LEAD = 0.6  # over the next entry; with less, the model is asked too
-JOBS, NEAREST_JOBS = "(jobs)", 40
+JOBS, NEAREST_JOBS = "(jobs)", 60
 
 
 async def catalog_matches(broker: Broker, finder: Finder, task: Task, named: dict[str, float]) -> list[Match]:
     """The best first. It never waits for the model's download, nor for the registry."""
     matches = _ranked(broker, finder, task, named, {})
-    model = broker.discovery.embedder.model
     is_clear = bool(matches) and (
         matches[0].is_named
         or (matches[0].score > 2 * CLEAR_LEAD and all(matches[0].score - m.score > CLEAR_LEAD for m in matches[1:]))
     )
-    if is_clear or model.off or model.awaited or not task.is_english:
+    if is_clear or not (cosines := by_entry(await job_cosines(broker, task))):
         return matches
+    return _ranked(broker, finder, task, named, cosines)
+
+
+async def job_cosines(broker: Broker, task: Task) -> dict[str, float]:
+    """For the text of each job near the task, how near. Empty until the model has embedded all the jobs."""
+    model = broker.discovery.embedder.model
+    if model.off or model.awaited or not task.is_english:
+        return {}
+    texts = list(dict.fromkeys(job.text for profile in catalog_profiles().values() for job in profile.jobs))
+    jobs = {JOBS: Collection(0, lambda: CollectionItems(texts=texts))}
     with contextlib.suppress(SutlerError):
-        matches = _ranked(broker, finder, task, named, await _cosines(broker, task))
-    return matches
+        found = await broker.discovery.search(task.plain, NEAREST_JOBS, jobs, registry=False)
+        return {hit.name: hit.cosine for hit in found.hits if hit.cosine and found.index == "ready"}
+    return {}
+
+
+def by_entry(cosines: dict[str, float]) -> dict[str, float]:
+    """That of each entry's nearest job."""
+    return {
+        name: max(near)
+        for name, profile in catalog_profiles().items()
+        if (near := [cosines[job.text] for job in profile.jobs if job.text in cosines])
+    }
 
 
 def catalog_card(broker: Broker, finder: Finder, task: Task, name: str) -> Json:
@@ -119,15 +138,3 @@ def _preference(broker: Broker, finder: Finder, task: Task, known: Starter | Lib
         + by_programs
         + CANNOT_WORK * has_failed
     )
-
-
-async def _cosines(broker: Broker, task: Task) -> dict[str, float]:
-    """For each entry with a job near the task, how near. Empty until all the jobs have been embedded."""
-    owners: dict[str, list[str]] = {}
-    for name, profile in catalog_profiles().items():
-        for job in () if profile.products else profile.jobs:
-            owners.setdefault(job.text, []).append(name)
-    jobs = {JOBS: Collection(0, lambda: CollectionItems(texts=list(owners)))}
-    found = await broker.discovery.search(task.plain, NEAREST_JOBS, jobs, registry=False)
-    hits = sorted((hit.cosine, hit.name) for hit in found.hits if hit.cosine and found.index == "ready")
-    return {name: cosine for cosine, job in hits for name in owners[job]}

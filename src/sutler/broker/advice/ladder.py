@@ -27,12 +27,15 @@ from sutler.discovery.service import Found
 
 SHOWN = 3  # of the catalog's entries, and of connected capabilities
 BEHIND = 0.5  # an entry whose job scores this much less than the first's is not worth reading
+NEAR_SOURCES = 2
 NEAREST, NEAR_MISS = 2, 0.15
 _BROWSING = re.compile(r"\b(?:browser|screenshot|click|page|console)\b", re.IGNORECASE)
 NEXT = {
     "own": "This is your own work: it needs no tool.",
     "open": "Use your own file tools. If you have none, the built-in fs.read reads a text file.",
     "use": "Call it with capability_invoke; capability_describe gives its schema.",
+    "near": "First check {}: you have it already, and it is a near match that may not do the job. If "
+    "capability_describe shows that it or another tool of its source does, use that and add nothing. If not:",
     "skill": "Read the skill with capability_describe, and follow it.",
     "add": "Make the first candidate's `call` as it is, then invoke what it offers.",
     "write": "Make the first candidate's `call` as it is: it saves a tested tool. Then invoke that.",
@@ -73,16 +76,16 @@ class Ladder:
             return self._from_api(api)
         usable = []
         with contextlib.suppress(SutlerError):  # without search, the catalog still answers
-            usable = await connected.usable(broker, finder, task, matches, list(named))
+            usable = await connected.usable(broker, finder, task, matches, named)
         if sure := [one for one in usable if one.is_sure]:
             return self._use(sure, offered)
-        advice = await self._from_elsewhere(matches, offered, api)
-        return advice | ({"alternative": usable[0].cards[0]} if usable and advice["verdict"] != "use" else {})
-
-    async def _from_elsewhere(self, matches: list[Match], offered: list[Match], api: Json | None) -> Json:
         if matches[:1] != offered[:1]:
             return self._advice("none", [], "split")
-        matches = offered
+        near = usable[:NEAR_SOURCES]
+        had = {one.entry for one in near}
+        return _with_near(await self._from_elsewhere([found for found in offered if found.name not in had], api), near)
+
+    async def _from_elsewhere(self, matches: list[Match], api: Json | None) -> Json:
         if matches and not self._has_failed(matches[0]):
             return self._from_catalog(matches, api)
         if api:
@@ -99,7 +102,7 @@ class Ladder:
         cards = [card for one in usable for card in one.cards][: min(self._limit, SHOWN)]
         advice = self._advice("use", cards, "skill" if "skill" in cards[0] else "use")
         had = {one.entry for one in usable}
-        others = [found for found in matches if found.name not in had and found.score > usable[0].score - BEHIND]
+        others = [found for found in matches if found.name not in had and found.score > matches[0].score - BEHIND]
         return advice | ({"alternative": self._card(others[0].name)} if others else {})
 
     def _from_catalog(self, matches: list[Match], api: Json | None) -> Json:
@@ -149,6 +152,15 @@ class Ladder:
 
     def _advice(self, verdict: str, candidates: list[Json], next: str) -> Json:
         return {"task": summary(self._task.text), "verdict": verdict, "candidates": candidates, "next": NEXT[next]}
+
+
+def _with_near(advice: Json, near: list[connected.Usable]) -> Json:
+    """They come last, so that the first candidate of an `add` or a `write` is always the one with the call."""
+    if not near or advice["verdict"] == "use":
+        return advice
+    cards = [one.cards[0] | {"near": True} for one in near]
+    first = NEXT["near"].format(" or ".join(one.cards[0]["name"] for one in near))
+    return advice | {"candidates": advice["candidates"] + cards, "next": f"{first} {advice['next']}"}
 
 
 def _is_remote(found: Match) -> bool:

@@ -124,6 +124,7 @@ def _show_cards(cards: list[Json]) -> None:
 def _notes(card: Json) -> str:
     needs = card.get("needs")
     notes = [
+        card.get("near") and "a near match: check it first",
         card.get("connected") and "connected",
         card.get("skill") and "a saved skill",
         "connected_as" in card and f"connected as {card['connected_as']}",
@@ -167,7 +168,7 @@ def _show_advice(given: Json) -> None:
             _show_cards(candidates)
         if call := next((card["call"] for card in candidates if "call" in card), None):
             say(f"Next: {_command(call)}")
-        if not candidates:
+        if all(card.get("near") for card in candidates):
             say(reworded(advice["next"]))
         if alternative := advice.get("alternative"):
             say(f"Or: {_command(alternative['call'])}")

@@ -1,201 +1,257 @@
-"""Whether a capability surely does a task's job. A score adds up what two texts share; here each part must hold.
+"""Decides whether something that is already connected does a task: surely (`use`), perhaps (a near match), or not.
 
-One of its jobs has the task's action, its object and its types of file. And the task is not about something else, of
-which the capability's source says nothing.
+Each tool that search found for the task gets `Signs`: a few numbers, such as how close the two are in meaning and
+whether the catalog has something closer. Their weighted sum is the tool's score, the log of the odds that its source
+does the job. `bench/advice_weights.py` fits the weights to labelled tasks.
+
+A high score is not enough for `use`. The tool must also have no conflict with the task: a tool that searches Airbnb
+is very close to "book the Airbnb", but lacks its action.
 """
 
-from itertools import pairwise
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
-from sutler.discovery.advice.jobs import Job, Profile, names_another
+import msgspec
+from msgspec.structs import astuple, replace
+
+from sutler.discovery.advice.jobs import Match, Profile, match, names_another
 from sutler.discovery.advice.task import Task
 from sutler.discovery.advice.words import Word, vocabulary
-from sutler.discovery.terms import ENGLISH, stem
-
-_CONTENT = frozenset({"text", "content"})  # what any reader gives
-_DAYS = frozenset({"today", "tomorrow", "yesterday", "tonight"})  # as written: they end a phrase, but are not its noun
-_GETTING = ("get", "query", "search", "download")
-_MEDIA = frozenset(map(stem, ("image", "audio", "video")))
+from sutler.discovery.terms import ENGLISH, spoken, stem, stems
 
 
-def surely_does(task: Task, profile: Profile, *, is_named: bool = False, is_close: bool = False) -> bool:
-    """Two signs can each stand in for a part of the evidence, but never for the action or the files.
+class Signs(msgspec.Struct, frozen=True):
+    """What speaks for and against one tool. Closeness is the model's cosine or, with no model, a score by words."""
 
-    `is_named`: the task names its source. `is_close`: the model takes the two for the same, or it is an entry of the
-    catalog, where none accounts for more of the task.
-    """
-    if not task.words or _has_unknown_head(task, profile):
-        return False
-    return any(
-        _has_action(task, profile, job)
-        and _has_result(task, profile, job)
-        and _has_files(task, profile, job)
-        and (_has_object(task, profile, job, is_named=is_named) or (is_close and _knows_object(task, profile, job)))
-        and (is_named or _is_its_subject(task, profile, job, is_close=is_close))
-        for job in profile.jobs
+    closeness: float  # of the task and the tool
+    lead: float  # of its source's closest tool over the rivals: other sources, and what is close by chance
+    rivals: float  # how close those are
+    behind_source: float  # how much closer another connected source is,
+    behind_catalog: float  # and the catalog's closest entry
+    size: float  # the log of the number of its source's tools: among many, one is close by chance
+    words: float  # the score by the words that it shares with the task
+    known: float  # the share of the task's things that its source mentions anywhere
+    is_catalogs_choice: float  # its source came from the entry that would be advised, or from one as good
+    other_name: float  # the task has a name that may be another product's
+    other_subject: float  # the task's noun is one of its words, but of something unknown: "the price of copper"
+    constant: float = 1.0
+
+
+WITH_MODEL = Signs(
+    closeness=4.4,
+    lead=3.9,
+    rivals=-6.4,
+    behind_source=-4.9,
+    behind_catalog=-4.2,
+    size=-0.2,
+    words=0.5,
+    known=3.1,
+    is_catalogs_choice=2.1,
+    other_name=-1.5,
+    other_subject=-0.5,
+    constant=-0.6,
+)
+WITHOUT_MODEL = Signs(
+    closeness=1.0,
+    lead=4.7,
+    rivals=-10.1,
+    behind_source=-1.1,
+    behind_catalog=-4.8,
+    size=-0.1,
+    words=0.8,
+    known=4.5,
+    is_catalogs_choice=1.7,
+    other_name=-1.5,
+    other_subject=0.0,
+    constant=-0.6,
+)
+SURE, SURE_WITHOUT_MODEL = 1.0, 1.6  # the score that `use` needs, for at most 1 in 20 to be wrong
+NEAR, CONFLICT = -3.0, -1.5  # the score that a near match needs, and what a conflict adds to it
+MAX_LEAD, MAX_WORDS = 0.15, 3.0  # more tells nothing more
+AS_GOOD = 0.1  # an entry that scores this much less than the catalog's best does the job as well
+BY_CHANCE = 10  # the catalog's entry of this rank shows how close an unrelated tool gets
+BY_CHANCE_IN_WORDS, WORDS_PER_COSINE = 0.2, 5
+
+_MEDIA = frozenset(map(stem, ("image", "audio", "video")))  # a tool for these seldom lists its formats
+
+
+class Tool(msgspec.Struct, frozen=True):
+    """A capability, or one job of the catalog's entry that its source came from."""
+
+    profile: Profile  # with one job
+    cosine: float | None
+    description: str = ""
+
+
+class Source(msgspec.Struct, frozen=True):
+    """A connected source, written tool or skill, with those of its tools that were found for a task."""
+
+    name: str
+    entry: str  # of the catalog, if it came from there
+    tools: list[Tool]
+    words: frozenset[str]  # of all its tools
+    size: int
+    is_named: bool
+    is_other_product: bool  # the task names a product of the catalog, and this is not for it
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """How likely one tool is to do a task."""
+
+    source: Source
+    tool: Tool
+    signs: Signs
+    score: float
+    has_conflict: bool
+    is_sure: bool
+
+    @property
+    def is_near(self) -> bool:
+        """With no model, a verb in common is not enough."""
+        return self.score >= NEAR and bool(self.tool.cosine or self.signs.known)
+
+
+def weigh(task: Task, sources: Sequence[Source], matches: list[Match], cosines: Mapping[str, float]) -> list[Evidence]:
+    """The likeliest first. `matches` and `cosines` are of the catalog's entries; with no model there are no cosines."""
+    weights, sure = (WITH_MODEL, SURE) if cosines else (WITHOUT_MODEL, SURE_WITHOUT_MODEL)
+    found = []
+    for source, tool, signs in _signs(task, sources, matches, cosines):
+        score = sum(weight * sign for weight, sign in zip(astuple(weights), astuple(signs), strict=True))
+        # Only the model can tell that a coin has a "price of Ethereum" and no "price of copper".
+        conflict = has_conflict(task, source, tool) or bool(signs.other_subject and not cosines)
+        found.append(
+            Evidence(source, tool, signs, score + CONFLICT * conflict, conflict, score >= sure and not conflict)
+        )
+    return sorted(found, key=lambda one: (not one.is_sure, -one.score))
+
+
+def has_conflict(task: Task, source: Source, tool: Tool) -> bool:
+    return (
+        source.is_other_product
+        or _lacks_action(task, source, tool)
+        or _lacks_object(task, source)
+        or _lacks_input(task, source, tool)
+        or _lacks_format(task, tool.profile)
     )
 
 
-def _has_unknown_head(task: Task, profile: Profile) -> bool:
-    """A "task definition" is no task. The last noun of a compound says what it is, unless it is a name."""
-    nouns = _object(task)
-    known = [at for at, word in enumerate(nouns) if _is_in(word, profile.names)]
-    if not known or known[-1] == len(nouns) - 1 or nouns[-1].is_name or _acts_on_file(task):
-        return False
-    return " ".join(word.singular for word in nouns[known[-1] :]) in task.plain.lower()  # with no word between them
+def words_of(text: str) -> frozenset[str]:
+    """Its stems, and those of their synonyms."""
+    return frozenset(name for key in set(stems(text)) for name in vocabulary().names(key))
 
 
-def _has_action(task: Task, profile: Profile, job: Job) -> bool:
-    verb, known, first = _verb(task), vocabulary(), task.words[0]
-    is_neutral = first.is_format or first.text in known.filler or task.plain.split()[0].lower() in ENGLISH
-    if not (first.actions or is_neutral or first.same & (job.names | profile.subject)):
-        return False  # it may be a verb that words.toml lacks: "book parking"
-    if not verb:  # "the time in Sydney"
-        return not job.changes
-    if verb.same & job.names:  # what gets an image's colours does not "colorize" it
-        return bool(verb.actions or verb.same & profile.title) or job.changes or not job.actions
-    if task.changes:
-        return bool(verb.actions & job.actions)
-    # The verbs that look something up are much alike, so the object must tell which is meant.
-    shared = verb.actions & job.actions
-    is_test = all(verb.actions.isdisjoint(known.actions[stem(one)]) for one in _GETTING)  # "audit", "compare"
-    return bool(shared - known.actions["read"]) or not (job.changes or is_test or _acts_on_file(task))
+def _signs(
+    task: Task, sources: Sequence[Source], matches: list[Match], cosines: Mapping[str, float]
+) -> Iterator[tuple[Source, Tool, Signs]]:
+    by_words = {tool: min(MAX_WORDS, match(task, tool.profile).score) for source in sources for tool in source.tools}
+    closeness = {tool: (tool.cosine or 0) if cosines else by_words[tool] / WORDS_PER_COSINE for tool in by_words}
+    closest = {source.name: max(closeness[tool] for tool in source.tools) for source in sources}
+    by_job = {found.name: found.score - found.preference for found in matches}
+    chosen = {name for name, score in by_job.items() if score >= by_job[matches[0].name] - AS_GOOD}
+    entries = cosines or {name: score / WORDS_PER_COSINE for name, score in by_job.items()}
+    things = _things(task)
+    for source in sources:
+        own = closest[source.name]
+        other = max((value for name, value in closest.items() if name != source.name), default=0)
+        same = {source.entry, *(found.name for found in matches if found.is_named and source.is_named)}
+        catalog = sorted((value for name, value in entries.items() if name not in same), reverse=True) or [0]
+        rivals = max(other, catalog[:BY_CHANCE][-1] if cosines else BY_CHANCE_IN_WORDS)
+        known = [word for word in task.words if _is_in(word, source.words)]
+        signs = Signs(
+            closeness=0,
+            lead=min(MAX_LEAD, own - rivals),
+            rivals=rivals,
+            behind_source=max(0, other - own),
+            behind_catalog=max(0, catalog[0] - own),
+            size=math.log(source.size),
+            words=0,
+            known=sum(word.weight for word in things if word in known) / (sum(word.weight for word in things) + 0.5),
+            is_catalogs_choice=source.entry in chosen,
+            other_name=not source.is_named and _names_another(task, known),
+            other_subject=not source.is_named and _is_on_another_subject(task, source, known),
+        )
+        for tool in source.tools:
+            yield source, tool, replace(signs, closeness=closeness[tool], words=by_words[tool])
 
 
-def _has_result(task: Task, profile: Profile, job: Job) -> bool:
-    """Whether it gives what the later words ask for: "scan it for malware", "translate it into French"."""
-    verb, known, things = _verb(task), vocabulary(), _things(task)
-    actions = verb.actions if verb else frozenset()
-    if actions & known.actions["lint"]:
-        sought = [word for word in things if word.after == "for" and not word.is_name]
-        return all(_is_in(word, job.names) for word in sought[-1:])
-    if actions & known.actions["transform"] and _acts_on_file(task) and not task.targets:
-        return all(_is_in(word, profile.names) for word in things if word.after in ("to", "into"))
-    if actions & known.actions["make"] and not (task.inputs or task.folders or profile.is_tool):
-        is_media = any(_is_in(word, _MEDIA) for word in _object(task)[-1:])
-        return not is_media or all(word.is_format or _is_in(word, job.names) for word in things)  # "a photo of a cat"
-    return True
-
-
-def _has_files(task: Task, profile: Profile, job: Job) -> bool:
-    """What makes a PDF of images does not read one."""
-    known = vocabulary()
-    files = known.formats | known.file_kinds
-
-    def has(suffix: str, names: frozenset[str]) -> bool:
-        same = known.names(suffix)
-        return bool(same & names or (same & profile.types and (known.broader(suffix) & names or not names & files)))
-
-    inputs = [stem(file.suffix) for file in task.inputs if not file.is_text]  # an agent can pass text on
-    if profile.is_tool and not profile.types:
-        return not inputs or any(known.broader(suffix) & profile.subject for suffix in inputs)
-    if not task.inputs:
-        formats = [word.same for word in task.words if word.is_format and not word.is_subject]
-        if formats and profile.types and all(map((profile.types | job.names).isdisjoint, formats)):
-            return False
-    if inputs and profile.is_library and not profile.reads:
-        return False
-    only_made = job.makes - job.takes if job.takes & files else frozenset()
-    if inputs and profile.types and not any(has(suffix, job.names - only_made) for suffix in inputs):
-        return False
-    given = {stem(file.suffix) for file in task.inputs}
-    targets = [word for word in task.targets if word.text not in given]
-    return all(has(word.text, job.names) or (word.same & profile.types and not task.inputs) for word in targets)
-
-
-def _has_object(task: Task, profile: Profile, job: Job, *, is_named: bool) -> bool:
-    """What reads a photo's metadata does not read its text."""
-    verb, nouns, searching = _verb(task), _object(task), vocabulary().actions["grep"]
-    if not nouns or _is_in(nouns[-1], job.objects):
+def _lacks_action(task: Task, source: Source, tool: Tool) -> bool:
+    """Whether the task asks for more than to get something, and the tool has no verb like its own."""
+    verb, actions, job = task.words[0], vocabulary().actions, tool.profile.jobs[0]
+    own = job.names | words_of(tool.description)
+    # Another of its source's tools may have the object: "check the cargo" does not audit the berths.
+    is_elsewhere = task.noun and _is_in(task.noun, source.words) and not _is_in(task.noun, own | tool.profile.types)
+    if is_elsewhere and task.inputs:
         return True
-    if _acts_on_file(task) and task.targets:  # a conversion, whose formats are its object
-        return all(_is_in(word, job.names) for word in (*nouns, *task.targets))
-    shared = [word for word in nouns if _is_in(word, job.objects) and not word.is_format]
-    if len(shared) > 1 or any(not _is_in(word, profile.subject) for word in shared):
-        return bool(shared[1:]) or is_named or _is_anchored(task, profile, nouns[-1])  # "stock price today"
-    if verb and verb.same & job.names:
-        if verb.same & job.objects or not verb.actions:  # the verb says it all: "watermark", "geocode"
-            return _acts_on_file(task) or any(word.is_name or _is_in(word, job.names) for word in nouns)
-        if not task.changes and (_acts_on_file(task) or _is_in(nouns[-1], profile.title - job.objects)):
+    if verb.actions:
+        has_synonym = not is_elsewhere and any(verb.actions & actions.get(name, set()) for name in job.names)
+        return not (has_synonym or verb.same & own or (verb.actions & actions["get"] and not job.changes))
+    first, second, *_ = *task.plain.lower().split(), ""
+    if first in ENGLISH or second in ("of", "for", "and"):  # a question, or the name of what is wanted
+        return False
+    if task.changes:  # by a verb that words.toml lacks: what gets an image's colours does not "colorize" it
+        return verb.same.isdisjoint(tool.profile.title if job.actions and not job.changes else own)
+    return not (verb.is_format or verb.text in vocabulary().filler or _is_in(verb, source.words))
+
+
+def _lacks_object(task: Task, source: Source) -> bool:
+    """What can remove a photo's metadata cannot remove its background, nor turn it into a painting."""
+    words = [word for word in task.words[1:] if not (word.clause or word.is_subject or word.actions)]
+    changed = [word for word in words if not word.phrase]
+    is_converted = task.words[0].actions & vocabulary().actions["transform"] and not task.targets
+    results = [word for word in words if is_converted and word.after in ("to", "into")]
+    is_lacking = any(part and not any(_is_in(word, source.words) for word in part) for part in (changed, results))
+    return task.changes and bool(task.inputs) and is_lacking
+
+
+def _lacks_input(task: Task, source: Source, tool: Tool) -> bool:
+    """Whether it cannot read the task's file or page. An agent can read a text file itself, and pass the text on."""
+    profile, known = tool.profile, vocabulary()
+    if task.urls and task.reads_url and not (profile.fetches or source.is_named):
+        return True
+    if not (suffixes := [stem(file.suffix) for file in task.inputs if not file.is_text]):
+        return False
+    formats, kinds = (frozenset().union(*map(of, suffixes)) for of in (known.names, known.broader))
+    if not profile.is_tool:  # a job may be for only one of its entry's types
+        files = profile.jobs[0].names & (known.formats | known.file_kinds)
+        if not profile.reads or (files and files.isdisjoint(formats | kinds)):
             return True
-    if task.changes:
-        return False
-    if verb and verb.actions & job.actions & searching and (is_named or _handles_file(task, profile)):
-        return True  # what is sought is a value
-    if any(word.after == "for" and _is_in(word, job.objects - profile.subject) for word in task.words):
-        return _is_anchored(task, profile, nouns[-1])  # "check lodash for vulnerabilities on npm"
-    return nouns[-1].text in _CONTENT and bool(job.objects & (vocabulary().formats | {"webpage"}))
+    return (profile.types or source.words).isdisjoint(formats | (kinds & _MEDIA))
 
 
-def _knows_object(task: Task, profile: Profile, job: Job) -> bool:
-    """Whether it has the object anywhere. In a query of a file, the object is a value of that file."""
-    verb = _verb(task)
-    is_query = verb and verb.actions & job.actions & vocabulary().actions["pivot"] and _handles_file(task, profile)
-    names = job.names if task.changes or _acts_on_file(task) or profile.is_tool else profile.names
-    return bool(is_query) or any(_is_in(word, names) for word in _object(task) if not word.is_name)
-
-
-def _is_its_subject(task: Task, profile: Profile, job: Job, *, is_close: bool) -> bool:
-    """A forum's `get_stories` does not give "the top stories from the BBC"."""
-    if _handles_file(task, profile) or (task.reads_url and profile.fetches):
+def _lacks_format(task: Task, profile: Profile) -> bool:
+    """Also if it only goes the other way: what makes a PDF of images does not read one."""
+    job, known = profile.jobs[0], vocabulary()
+    given = {name for file in task.inputs for name in known.names(stem(file.suffix))}
+    if given & job.makes - job.takes and job.takes & (known.formats | known.file_kinds):
         return True
-    own = [word for word in _things(task) if not (task.inputs and word.is_format)]
-    unknown = [word for word in own if not _is_in(word, profile.names) and word.text not in vocabulary().common_names]
-    known = [word for word in task.words if word not in unknown and word.singular not in _DAYS]
-    if names_another(task, known, handles_files=False):
-        return False
-    nouns = _object(task)
-    noun = next((word for word in reversed(nouns) if _is_in(word, job.objects)), None)
-    if not unknown or _is_anchored(task, profile, noun):
-        return True
-    is_route = any(word.after == "to" for word in own)
-    if any(word.is_name and word.after == "from" for word in unknown) and not is_route:
-        return False
-    if any(after == noun and word in unknown for word, after in pairwise(nouns)):
-        return False  # "printer paper"
-    is_made = bool(task.words[0].actions & vocabulary().actions["make"])  # a chart is of anything
-    has_own_verb = task.changes and not task.words[0].actions  # "crawl" tells the job, as "get" does not
-    if not (is_made or has_own_verb) and any(word.after in ("of", "for") and not word.is_name for word in unknown):
-        return False  # "the market analysis for housing"
-    telling = [word for word in (*own, _verb(task)) if word and not word.actions]  # a common verb tells little
-    are_names = all(word.is_name for word in unknown)  # a name is most often a value
-    if (is_close and are_names) or len({min(word.same) for word in telling if _is_in(word, job.objects)}) > 1:
-        return True
-    return bool(noun and _is_in(noun, profile.subject)) and (is_made or are_names)
+    return any(word.same.isdisjoint(given | profile.names | profile.types) for word in task.targets)
 
 
-def _is_anchored(task: Task, profile: Profile, noun: Word | None) -> bool:
-    """Whether a file, or a word besides the noun, says what the source is for."""
-    return _handles_file(task, profile) or any(word != noun and _is_in(word, profile.subject) for word in _things(task))
+def _names_another(task: Task, known: list[Word]) -> bool:
+    """An unknown name is often the place of the job: "upload it to Vimeo", "get the user from Okta"."""
+    names = [
+        word for word in _things(task) if word.is_name and not (word in known or word.is_format or word.is_subject)
+    ]
+    after = {word.after for word in names}
+    is_place = bool(after - {"", "of", "for"}) if task.changes else "from" in after and "to" not in after
+    return is_place or names_another(task, known, handles_files=False)
 
 
-def _verb(task: Task) -> Word | None:
-    if task.changes:
-        return task.words[0]
-    return next((word for word in task.words if word.actions and not word.clause), None)
+def _is_on_another_subject(task: Task, source: Source, known: list[Word]) -> bool:
+    """Not if a word of the task says what the source is for, as "crypto" does."""
+    subject = words_of(spoken(source.name)).union(*(t.profile.subject | t.profile.types for t in source.tools))
+    things = [word for word in _things(task) if not (word.is_subject or word.clause)]
+    qualifiers = [word for word in things if word.is_name or not word.phrase or word.after in ("of", "for")]
+    shared = sum(word in known and not word.phrase for word in things)
+    unknown = [word for word in qualifiers if word not in known and not (word.is_name and shared > 1)]
+    return bool(shared and unknown) and not any(_is_in(word, subject) for word in task.words if not word.actions)
 
 
 def _things(task: Task) -> list[Word]:
-    verb, words = _verb(task), task.words[task.words[0].text in vocabulary().filler :]
-    words = [word for word in words if word != verb and word.singular not in _DAYS]
-    return [word for word in words if not (word.actions or word.is_subject or word.clause)]
-
-
-def _object(task: Task) -> list[Word]:
-    """The words of what the verb acts on. A file ends them: "rotate a.jpg clockwise"."""
-    things = _things(task)
-    words = [word for word in things if word.phrase == things[0].phrase]
-    if words and any(words[0].text == stem(file.suffix) for file in task.files):
-        return words[:1]
-    return [word for word in words if not word.is_format] or words
-
-
-def _acts_on_file(task: Task) -> bool:
-    return bool(task.inputs) and all(word.is_format for word in _object(task))
-
-
-def _handles_file(task: Task, profile: Profile) -> bool:
-    return any(vocabulary().names(stem(file.suffix)) & profile.types for file in task.files)
+    first, known = task.words[0], vocabulary()
+    words = task.words[task.changes or first.text in known.filler or first.singular in ENGLISH :]
+    return [word for word in words if not (word.actions or word.text in known.common_names)]
 
 
 def _is_in(word: Word, names: frozenset[str]) -> bool:
-    return not names.isdisjoint(word.same | word.kinds)
+    return not names.isdisjoint(word.same | word.kinds) or names.issuperset(word.text.split("_"))

@@ -36,6 +36,7 @@ AS_SUBJECT = 0.5  # how surely a product is named in "a chart of Stripe revenue"
 KEPT_TOOLS = 20_000
 
 _HOLDING = ("of", "in", "on", "from", "to")
+_AT_ADDRESS = re.compile("url|page|site|browser|http", re.IGNORECASE)
 _ASIDE = re.compile(r"\b(?:such as|for example|e\.g\.)|, which\b")
 
 
@@ -44,7 +45,6 @@ class Job(msgspec.Struct, frozen=True):
 
     text: str
     names: frozenset[str]
-    objects: frozenset[str]  # the names of what its verbs act on
     actions: frozenset[str]
     takes: frozenset[str]
     makes: frozenset[str]
@@ -54,13 +54,8 @@ class Job(msgspec.Struct, frozen=True):
         return bool(self.actions) and self.actions.isdisjoint(vocabulary().lookups)
 
     @classmethod
-    def of(cls, text: str, words: list[Word], nouns: Collection[str] = ()) -> "Job":
-        """`nouns` are things here, although they can be verbs."""
-        names = frozenset(name for word in words for name in word.same)
-        things = [word for word in words if not word.actions or word.text in nouns]
-        first = {word.clause: word.phrase for word in reversed(things)}
-        objects = _union(word.same for word in things if word.phrase in (0, first[word.clause]))
-        return cls(text, names, objects, _union(word.actions for word in words), *direction(words))
+    def of(cls, text: str, words: list[Word]) -> "Job":
+        return cls(text, _union(w.same for w in words), _union(w.actions for w in words), *direction(words))
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -87,8 +82,6 @@ class Match(msgspec.Struct, frozen=True):
     fits: bool  # it probably does the job
     has_action: bool = False
     is_named: bool = False  # the task names its product
-    handles_files: bool = False  # it is made for the task's types of file
-    explains: frozenset[str] = frozenset()  # the task's words that its best job has
     preference: float = 0.0  # the part of its score that is for proof, and for what an add would need
 
 
@@ -113,15 +106,14 @@ def tool_profile(name: str, description: str) -> Profile:
     # One that names no format takes any of the kind that is in its name.
     kinds = title - {"data", "map", "document", "code"}
     of_kind = (known.names(key) for key in map(stem, known.suffixes) if known.broader(key) & kinds)
-    job = Job.of(sentence, words, [word.text for word in read_name(tool) if word.actions][1:])  # `send_message`
-    return Profile(name, (job,), names, title, names & known.formats or _union(of_kind), is_tool=True)
+    types, fetches = names & known.formats or _union(of_kind), bool(_AT_ADDRESS.search(f"{name} {sentence}"))
+    return Profile(name, (Job.of(sentence, words),), names, title, types, fetches=fetches, is_tool=True)
 
 
-def subject_of(title: str, jobs: Collection[Job]) -> frozenset[str]:
-    """The words of a name, and those that half of the jobs have."""
+def _subject_of(jobs: Collection[Job]) -> frozenset[str]:
+    """The words that half of the jobs have."""
     counts = Counter(name for job in jobs for name in job.names if name not in vocabulary().actions)
-    common = {name for name, count in counts.items() if 2 * count >= len(jobs) > 1}
-    return _union(word.same for word in read_name(title)) | common
+    return frozenset(name for name, count in counts.items() if 2 * count >= len(jobs) > 1)
 
 
 def match(task: Task, profile: Profile, named: float = 0.0, cosine: float | None = None) -> Match:
@@ -161,9 +153,7 @@ def match(task: Task, profile: Profile, named: float = 0.0, cosine: float | None
     is_other = names_another(task, known, handles_files=handles_files)
     is_stated &= handles_files or len(things) > 1 or not _is_of_another_thing(task, profile, known)
     fits = (is_stated or is_meant) and score >= ENOUGH and by_type is not None and not is_other
-    names = job.names | profile.types
-    explains = frozenset(w.text for w in task.words if not w.is_subject and (w.same & names or w.actions & job.actions))
-    return Match(profile.name, score, fits, has_action, handles_files=handles_files, explains=explains)
+    return Match(profile.name, score, fits, has_action)
 
 
 def is_about(task: Task, text: str) -> bool:
@@ -338,7 +328,7 @@ def _entry_profile(name: str, entry: Starter | Library) -> Profile:
     title = _union(word.same for word in read_name(re.split("[/:]", name)[1])) - {"py"}
     names = _union(job.names for job in jobs) | _union(word.same for word in read_words(entry.description)) | types
     names |= title | _union(known.broader(stem(suffix)) for suffix in entry.types)
-    subject = subject_of("", jobs) | title | types
+    subject = _subject_of(jobs) | title | types
     if isinstance(entry, Library):
         return Profile(name, jobs, names, title, types, reads=entry.reads, is_library=True, subject=subject)
     products = entry.service.products if entry.service else ()
