@@ -40,8 +40,8 @@ class Index:
         self._folder = folder
         self._load = load
         self._mirror = Mirror(folder)
-        # Entries are kept apart, so that the catalog's words do not count in a search of capabilities alone.
-        self._capabilities, self._entries = _in_memory(), _in_memory()
+        # The kinds are kept apart, so that the words of one do not count in a search of another alone.
+        self._capabilities, self._entries, self._texts = _in_memory(), _in_memory(), _in_memory()
         self._index_of: dict[str, KeywordIndex] = {}  # by collection
         self._mirror_indexes: dict[object, KeywordIndex] = {}  # the mirror's, under its edition
         self._parser = QueryParser(None)
@@ -78,7 +78,7 @@ class Index:
         documents = [*map(capability_document, items.capabilities), *map(entry_document, items.entries)]
         documents += map(text_document, items.texts)
         index = self._index_of.setdefault(
-            collection, self._entries if items.entries or items.texts else self._capabilities
+            collection, self._entries if items.entries else self._texts if items.texts else self._capabilities
         )
         index.drop([number for number, _ in index.keys(collection)])
         for document in documents:
@@ -118,7 +118,7 @@ class Index:
     def _gather(self, request: SearchRequest, mirrored: KeywordIndex) -> tuple[ParsedQuery, list[Candidate], int]:
         indexes = [
             (index, collections)
-            for index in (self._capabilities, self._entries)
+            for index in (self._capabilities, self._entries, self._texts)
             if (collections := [name for name in request.collections if self._index_of.get(name) is index])
         ]
         indexes += [(mirrored, [COLLECTION])] * request.registry
