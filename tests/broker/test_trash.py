@@ -166,13 +166,13 @@ async def test_the_advice_for_a_taken_alias_brings_back_the_item_that_was_wanted
 
 
 async def test_many_versions_of_a_file_share_a_line_and_each_can_be_restored(sutler, make_runtime):
-    trash, file = make_runtime().trash, sutler.project / "a.csv"
+    trash, file = make_runtime().trash, sutler.project / f"{'long' * 30}.csv"
     for number in range(200):
         file.write_text(str(number))
         trash.put("file", str(file), f"version {number}", path=file)
     trash.put("file", str(sutler.project / "b.csv"), "another")
     _, other, grouped, hint = sutler.run("trash").stdout.splitlines()
     assert "another" in other and "version 199 (and 199 older)" in grouped and "trash list FILE" in hint
-    _, *every = sutler.run("trash", "list", "a.csv").stdout.splitlines()
+    _, *every = sutler.run("trash", "list", file.name).stdout.splitlines()
     assert len(every) == 200 and sutler.run("trash", "restore", every[-8].split()[0]).returncode == 0
     assert file.read_text() == "7"

@@ -93,13 +93,14 @@ def table(columns: Sequence[str], rows: Sequence[Sequence[object]], *, empty: st
     from rich.table import Table
     from rich.text import Text
 
-    grid = Table(box=None, pad_edge=False)
-    longest = max((len(cell_text(row[0])) for row in rows), default=0)
+    grid, is_piped = Table(box=None, pad_edge=False), not sys.stdout.isatty()
+    longest = max(len(cell_text(row[0])) for row in [columns, *rows])
+    name_width = longest if is_piped else min(longest, MAX_NAME)  # a folded name cannot be found with grep
     for index, column in enumerate(columns):
-        grid.add_column(column, overflow="fold", width=None if index else min(max(longest, len(column)), MAX_NAME))
+        grid.add_column(column, overflow="fold", width=None if index else name_width)
     for row in rows:
         grid.add_row(*(Text(visible(cell_text(cell), keep="\n")) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(grid)
+    Console(width=name_width + 180 if is_piped else None).print(grid)
 
 
 def cell_text(value: object) -> str:
