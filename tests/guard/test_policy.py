@@ -134,6 +134,7 @@ async def test_a_listed_private_address_is_open_to_reads_and_to_no_code(make_des
         "https://a.io/v10",
         "https://a.io/v1/../x",
         "https://a.io/v1/%2e%2e/x",
+        "https://a.io/v1/%252e%252e/x",
         "http://a.io:443/v1",
         "https://a.io@b.io/v1",
         "https://a.io:x/v1",

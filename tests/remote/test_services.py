@@ -47,7 +47,7 @@ async def test_a_starter_that_works_on_files_reads_the_project_offline_unless_th
 
     assert await access("git") == await access("pdf") == Access(read=(str(sutler.project),))
     assert await access("git", replace(here, project=None)) == await access("git", given=Access()) == Access()
-    assert await access("fetch") is None
+    assert await access("fetch") == Access(network=("*",)) and await access("time") == Access()
     await broker.close()
 
 

@@ -4,7 +4,7 @@ Nothing here knows the kind of a source, or what the owner has answered before.
 """
 
 from collections.abc import Iterable, Mapping
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -12,7 +12,7 @@ from sutler.core.access import NO_ACCESS, Access, endpoint
 from sutler.core.errors import Code, SutlerError
 from sutler.core.source import Effect, Intent, Permission
 from sutler.files.opening import within
-from sutler.net.addresses import port_of
+from sutler.net.addresses import leaves_its_folder, port_of
 
 UNCONFINED = Access(sandbox=False)
 INSTALL, SECRET, GAP, FINDING, PERMIT = "install", "secret", "gap:", "finding:", "permit:"
@@ -176,8 +176,7 @@ def is_under(url: str, base: str) -> bool:
     if not url or not endpoint_of(url) or endpoint_of(url) != endpoint_of(base):
         return False
     inner, outer = urlsplit(url), urlsplit(base)
-    steps = unquote(inner.path).replace("\\", "/").split("/")
-    if inner.scheme != outer.scheme or any(step.partition(";")[0] == ".." for step in steps):
+    if inner.scheme != outer.scheme or leaves_its_folder(inner.path):
         return False
     return f"{inner.path}/".startswith(outer.path.rstrip("/") + "/")
 

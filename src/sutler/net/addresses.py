@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import ipaddress
+import re
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, unquote
 
 from sutler.core.access import endpoint, split_endpoint
 from sutler.core.errors import Code, SutlerError
@@ -108,6 +109,11 @@ def is_private_host(host: str) -> bool:
 def grant_for(host: str, port: int) -> str:
     host = canonical(host)
     return endpoint(host, port) if is_private_host(host) else host
+
+
+def leaves_its_folder(path: str) -> bool:
+    """Also as a server would see it that decodes the path twice, or takes backslashes for slashes."""
+    return any(segment.partition(";")[0] in (".", "..") for segment in re.split(r"[/\\]", unquote(unquote(path))))
 
 
 def port_of(url: SplitResult) -> int:

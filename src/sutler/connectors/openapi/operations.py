@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 
@@ -14,6 +13,7 @@ from sutler.core.data import Json, digest, mapping, sequence
 from sutler.core.errors import Code, SutlerError
 from sutler.core.source import MAX_CAPABILITIES
 from sutler.core.text import summary, visible
+from sutler.net.addresses import leaves_its_folder
 from sutler.net.credentials import HEADER_NAME
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
@@ -181,11 +181,6 @@ def _operation(document: Document, method: str, path: str, item: Json, node: Any
     servers = sequence(node.get("servers")) or sequence(item.get("servers"))
     needs_body = bool(bodies) and body.get("required") is True
     return Operation(method, path, parameters, bodies, needs_body, servers, node, item.get("parameters"))
-
-
-def leaves_its_folder(path: str) -> bool:
-    """Also as a server would see it that decodes the path twice, or takes backslashes for slashes."""
-    return any(segment.partition(";")[0] in (".", "..") for segment in re.split(r"[/\\]", unquote(unquote(path))))
 
 
 def _parameter(document: Document, given: Json) -> Parameter:

@@ -11,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 import msgspec
 
 from sutler.connectors.openapi.document import Document, prose
-from sutler.connectors.openapi.operations import VARIABLE, Operation, find_operations, leaves_its_folder
+from sutler.connectors.openapi.operations import VARIABLE, Operation, find_operations
 from sutler.connectors.openapi.security import Security
 from sutler.connectors.openapi.styles import is_reserved, spelled
 from sutler.connectors.openapi.text_review import screened
@@ -20,7 +20,7 @@ from sutler.core.data import Json, mapping, sequence
 from sutler.core.errors import Code, Missing, NeedsInput, SutlerError, not_found
 from sutler.core.source import ConnectorSetup, Mount, SourceRecord
 from sutler.core.text import summary
-from sutler.net.addresses import names_endpoint
+from sutler.net.addresses import leaves_its_folder, names_endpoint
 from sutler.net.client import grant_for_url, origin_of, shown_url
 from sutler.packages.inputs import looks_secret
 

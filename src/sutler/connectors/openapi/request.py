@@ -8,7 +8,7 @@ import msgspec
 
 from sutler.connectors.openapi.bodies import Uploads, encode_body, form_pairs
 from sutler.connectors.openapi.document import Document
-from sutler.connectors.openapi.operations import FORM, JSON, VARIABLE, Operation, Parameter, leaves_its_folder
+from sutler.connectors.openapi.operations import FORM, JSON, VARIABLE, Operation, Parameter
 from sutler.connectors.openapi.schemas import Schemas
 from sutler.connectors.openapi.styles import (
     Pairs,
@@ -23,6 +23,7 @@ from sutler.connectors.openapi.styles import (
 )
 from sutler.core.data import Json, dumps, mapping, sequence
 from sutler.core.tools import bad_argument
+from sutler.net.addresses import leaves_its_folder
 from sutler.net.body import essence, is_json
 
 PATH_CHARACTERS = "/:@!$&'()*+,;=%"

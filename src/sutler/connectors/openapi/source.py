@@ -12,7 +12,7 @@ import httpx2
 from sutler.connectors.openapi.bodies import Uploads
 from sutler.connectors.openapi.catalog import Catalog
 from sutler.connectors.openapi.document_store import DocumentStore
-from sutler.connectors.openapi.operations import Operation, leaves_its_folder
+from sutler.connectors.openapi.operations import Operation
 from sutler.connectors.openapi.records import base_url, declared_path, operation_server, options_of, same_origin
 from sutler.connectors.openapi.request import Request, build_request, query_names, successes
 from sutler.connectors.openapi.security import Credentials, DeclaredScheme
@@ -227,7 +227,7 @@ class OpenApiSource(Source):
 
     def _may_follow(self, operation: Operation, target: str) -> bool:
         url = httpx2.URL(target)
-        is_plain = not (url.userinfo or leaves_its_folder(url.path) or "_method" in query_names(url.query.decode()))
+        is_plain = not (url.userinfo or "_method" in query_names(url.query.decode()))
         is_inside = is_under(target, str(httpx2.URL(self._base(operation))))
         return operation.reads and self._runtime.settings.autonomy != "ask" and is_plain and is_inside
 
