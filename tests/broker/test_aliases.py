@@ -1,5 +1,6 @@
-"""A new source never gets a built-in's alias, and one that was stored under it is not lost."""
+"""A new source never takes the alias of a built-in or another source. One stored under a built-in's is not lost."""
 
+import json
 import shlex
 
 import pytest
@@ -63,3 +64,17 @@ async def test_a_source_stored_under_a_built_ins_alias_works_and_can_be_renamed(
     assert (await refused(restore(broker, context, "fs"))).code == "alias_taken"
     await restore(broker, context, "fs", "mine")
     assert await notes.call("recall", alias="mine") == "a year"
+
+
+async def test_a_document_keeps_its_alias_when_its_server_moves_and_another_cannot_take_it(make_broker, context):
+    broker = make_broker()
+
+    async def add_document(folder, server):
+        (path := context.project / folder / "api.json").parent.mkdir(exist_ok=True)
+        paths = {"/pets": {"get": {"responses": {"200": {"description": "The pets."}}}}}
+        path.write_text(json.dumps({"openapi": "3.0.0", "servers": [{"url": server}], "paths": paths}))
+        return await add(broker, context, f"openapi:{path}", "pets")
+
+    await add_document("sent via mail", "https://one.example")
+    assert (await add_document("sent via mail", "https://two.example"))["origin"].endswith("https://two.example")
+    assert (await refused(add_document("sent via post", "https://two.example"))).code == "alias_taken"

@@ -43,10 +43,8 @@ def is_same_source(one: SourceRecord, other: SourceRecord) -> bool:
 
 
 def _address(record: SourceRecord) -> str:
-    """The origin of a document or an agent, without the further addresses that reading it brought to light."""
-    if record.origin.startswith("openapi:inline:"):  # its text is corrected as one goes, so it is known by its service
-        return f"openapi:inline:{record.destination or record.origin}"
-    return re.split(r" -> | via | \(tokens from ", record.origin, maxsplit=1)[0]
+    """A document that is given as text is corrected as one goes, so it is known by its service."""
+    return f"inline:{record.destination or record.origin}" if record.is_inline else record.location
 
 
 def check_alias(alias: str) -> str:

@@ -1,5 +1,6 @@
 """The records of sources and capabilities, and `Connector` and `Source`, which each kind of source implements."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -239,6 +240,16 @@ class SourceRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         return self.imported.config_file if self.imported else ""
 
     @property
+    def location(self) -> str:
+        """The origin of a document or an agent, without the URLs that its connector appended after reading it."""
+        return re.split(r"(?i) (?:->|via|\(tokens from) https?://", self.origin, maxsplit=1)[0]
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether it is an OpenAPI document that was given as text."""
+        return self.origin.startswith("openapi:inline:")
+
+    @property
     def identity(self) -> str:
         """What grants, secrets and rules are bound to. It has the tenant, but not the alias or the version."""
         tenant = [suffix] if (suffix := suffix_of(self.alias)) else []
@@ -402,7 +413,7 @@ class Connector(ABC):
         """What would be added. Runs nothing and reaches nothing that could need the owner.
 
         Raises NeedsInput for missing settings. Needed secrets go in the record, and the broker asks for them.
-        The broker fills in `identifier`, `project`, `space` and `sandbox`.
+        The broker fills in `identifier`, `project`, `data.folder` and `sandbox`.
         """
 
     async def prepare(self, record: SourceRecord, context: Context) -> SourceRecord:

@@ -172,7 +172,7 @@ def _portable_identifier(record: SourceRecord, project: Path) -> str:
     meant = identify(record.identifier, added_in)
     if record.imported and record.kind == "remote":
         return f"mcp:{record.origin}"
-    if record.origin.startswith("openapi:inline:"):
+    if record.is_inline:
         raise _inline_document()
     if _is_local(meant) and not _is_same_repository(record, project):
         raise SutlerError(Code.UNSUPPORTED, "Its command or its file is another project's.", "Add it in this one.")
