@@ -1,4 +1,4 @@
-"""Each rung of `consider`'s ladder, and each boost, decides one small case. There is no model."""
+"""Each verdict of `consider`, and each boost, decides one small case. There is no model."""
 
 import asyncio
 import contextlib

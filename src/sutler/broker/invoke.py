@@ -96,13 +96,13 @@ class Invoker:
             failed = bool(result.get("isError"))
             answer = self._finish(target, result, FinishedCall(sent, arguments, failed), context, choose)
             notice = self._notices(context)
-            outcome = self._note(result, target, notice) if failed or "files" in notice else {"status": "ok"}
+            outcome = self._outcome(result, target, notice) if failed or "files" in notice else {"status": "ok"}
             if intent.destination:
                 outcome["destination"] = intent.destination
             return bounding.with_notice(answer, notice) if notice else answer
         except SutlerError as error:
             error.details |= (notice := self._notices(context))
-            outcome = self._note(error, target if intent else None, notice)
+            outcome = self._outcome(error, target if intent else None, notice)
             redact = self._runtime.secrets.redact
             error.message, error.next, error.details = redact([error.message, error.next, error.details])
             raise
@@ -214,6 +214,7 @@ class Invoker:
         await asyncio.shield(self._tasks.start(work))
 
     async def _execute_and_sweep(self, target: Target, arguments: Json, context: Context) -> Json:
+        """For a source with a writable folder. The call fails if it made a protected file, such as a git hook."""
         if not target.record.runs_code or context.door == Door.PROBE:
             return await self._execute(target, arguments, context)
         with self._planted.watching(target.record, context) as undone:
@@ -221,6 +222,7 @@ class Invoker:
         return result | {"isError": True} if undone and context.door != Door.NATIVE else result
 
     async def _execute(self, target: Target, arguments: Json, context: Context) -> Json:
+        """Send the call to its source, within its time limit. `Deliveries.run` calls this as `send`."""
         pool, instance, began = self._pool, target.instance, time.monotonic()
         if instance:
             instance.busy += 1
@@ -258,6 +260,7 @@ class Invoker:
     def _explained(
         self, error: SutlerError, target: Target, context: Context, call: FinishedCall | None = None
     ) -> SutlerError:
+        """The error with its remedy: a request to the owner for a secret, or the access or program that is missing."""
         if not target.instance or context.unattended:
             return error
         if isinstance(error, NeedsInput):
@@ -271,6 +274,7 @@ class Invoker:
     def _finish(
         self, target: Target, result: Json, call: FinishedCall, context: Context, choose: bounding.Selector | None
     ) -> Json:
+        """The result as the caller gets it: redacted, selected, cut to size, and with any hint."""
         failed, has_schema = result.get("isError"), "outputSchema" in target.capability.definition
         mismatch = self._mismatch(target, result) if has_schema and not failed else None
         # Redacted first: `select` could otherwise take a secret apart.
@@ -317,7 +321,7 @@ class Invoker:
         self._runtime.store.write_soon(self._evidence.warn, target.record, warning)
         return warning
 
-    def _note(self, ending: Json | SutlerError, target: Target | None, notice: Json) -> Json:
+    def _outcome(self, ending: Json | SutlerError, target: Target | None, notice: Json) -> Json:
         """Keep a call's reason and files for the owner. Returns its outcome for the audit."""
         runtime = self._runtime
         files = runtime.secrets.redact({key: notice[key] for key in ("files", "more_files") if key in notice})

@@ -67,20 +67,20 @@ class RestartNotices:
 
 
 class Instance:
-    """One life of a source. It belongs to the pool once it has a `key`."""
+    """One copy of a source, from before its start to its end. It is in the pool for as long as it has a `key`."""
 
     def __init__(self, pool: "Pool", record: SourceRecord, connector: Connector) -> None:
         self.record = record
         self.connector = connector
         self.key: Key | None = None
         self.lack: Lack | None = None  # why it cannot work for its callers
-        self.generation = -1
+        self.generation = -1  # of the catalog's entry that it was made from
         self.starting: asyncio.Task[None] | None = None
         self.ready = False
-        self.ended = ""
-        self.stale = False
+        self.ended = ""  # why, once it has
+        self.stale = False  # it has announced a change, so its tools must be listed again
         self.relisting = False
-        self.busy = 0
+        self.busy = 0  # how many calls are using it
         self._is_checked = False
         self.own_folders: tuple[str, ...] = ()  # in which delivery watches for its new files
         self.projects: set[Path | None] = set()  # in which a call of it has worked
@@ -99,7 +99,7 @@ class Instance:
         )
 
     def is_spent(self) -> bool:
-        """Whether a call that was about to use it needs another."""
+        """Whether it has ended or is outdated, so that a call needs a new instance."""
         return bool(self.ended) or (self.ready and not self._is_checked and self.is_outdated())
 
     def is_outdated(self) -> bool:

@@ -55,7 +55,6 @@ class Package(msgspec.Struct, frozen=True, omit_defaults=True):
     identifier: str
     version: str = ""
     serves: Remote | None = None  # where it listens once started; None for stdio
-    runtime_hint: str = ""
     runtime_arguments: tuple[Input, ...] = ()
     arguments: tuple[Input, ...] = ()
     variables: tuple[Input, ...] = ()

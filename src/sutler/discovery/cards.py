@@ -1,4 +1,4 @@
-"""An entry as an agent is shown it: briefly in a result, and whole when it is described."""
+"""An entry of the registry or the starter catalog as JSON: a brief card for search, and the details for describe."""
 
 import msgspec
 

@@ -25,7 +25,7 @@ MAX_WORDS = 200
 
 
 class WalFiles:
-    """Those that were made for one sandbox."""
+    """The `-wal` and `-shm` files that were made for one sandbox."""
 
     def __init__(self, view: View) -> None:
         self._view = view

@@ -150,12 +150,14 @@ class Journal:
             self._changed[step.number] = step
 
     def keep(self) -> None:
+        """From now on it is stored, starting with the steps so far."""
         if not self._id and self._key and self.steps:
             self._id, self._is_new = self._new_id, True
             self._hold(self._id)
             self.save(*self.steps)
 
     async def commit(self) -> None:
+        """Write the steps that `save` has noted to the database."""
         if self._changed:
             await self._store.write(self._store_changes)
 

@@ -1,1 +1,4 @@
-"""Advice on one subtask for one caller. `ladder` decides; `connected`, `known` and `strangers` give candidates."""
+"""Advice on one subtask for one caller. Others use `advisor.Advisor`, which decides.
+
+Its candidates come from `connected` (the caller's own), `known` (the starter catalog) and `strangers` (the registry).
+"""

@@ -1,4 +1,4 @@
-"""`capability_consider`: advice for each subtask, from the ladder in `broker/advice/`.
+"""`capability_consider`: advice for each subtask, from `broker/advice/`.
 
 It never fails because the registry is down, and says `none` only when it could look.
 """
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from sutler.broker.advice.ladder import Ladder
+from sutler.broker.advice.advisor import Advisor
 from sutler.broker.broker import Broker
 from sutler.broker.finder import Finder, check_limit
 from sutler.connectors.a2a.directory import listed_agents
@@ -27,9 +27,9 @@ _ITEM = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+(?:\[[ xX]\]\s*)?(\S.*)", re.MULT
 async def consider(broker: Broker, context: Context, task: str | Sequence[str], limit: int = 5) -> Json:
     tasks, limit = _subtasks(task), check_limit(limit)
     finder = Finder(broker, context, await listed_agents(broker.runtime), broker.call_history.skills(context))
-    ladders = [Ladder(broker, context, finder, text, limit) for text in tasks]
-    advice = await asyncio.gather(*(ladder.climb() for ladder in ladders))
-    founds = [ladder.found for ladder in ladders if ladder.found]
+    advisors = [Advisor(broker, context, finder, text, limit) for text in tasks]
+    advice = await asyncio.gather(*(advisor.advise() for advisor in advisors))
+    founds = [advisor.found for advisor in advisors if advisor.found]
     index = max((found.index for found in founds), key=("ready", "partial", "keywords").index, default="ready")
     notes = dict.fromkeys(note for found in founds for note in found.notes)
     return {"status": "ok", "index": index, "advice": advice} | ({"note": " ".join(notes)} if notes else {})

@@ -62,6 +62,7 @@ class VerifyResult(msgspec.Struct, frozen=True):
     evidence: Json
 
     def adopt(self, pool: Pool, stored: CatalogEntry | None, context: Context) -> None:
+        """Keep the trial copy running as `stored`, or stop it if that is None."""
         if self.instance:
             pool.adopt(self.instance, stored, context.project)
 
@@ -134,7 +135,11 @@ async def examine(
     contacting: bool = False,
     expected: Expected = AS_FOUND,
 ) -> VerifyResult:
-    """Raises StartFailure, with the corrected add when the sandbox was the cause."""
+    """Start a trial copy, list its tools, make the harmless calls, and store the evidence.
+
+    `granting` is for an add, whose read-only marks may count. `contacting` also asks a service that a start does not.
+    Raises StartFailure, with the corrected add when the sandbox was the cause.
+    """
     instance, keep, began = broker.pool.trial(record), False, time.monotonic()
     try:
         context.report(0, None, f"starting {record.alias}")

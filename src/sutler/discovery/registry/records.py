@@ -100,7 +100,6 @@ def _package(value: Any, problems: list[str]) -> Package:
         identifier=identifier,
         version=_text(package.get("version")),
         serves=None if stdio else _endpoint(transport, problems),
-        runtime_hint=_text(package.get("runtimehint")),
         runtime_arguments=_each(package, "runtimearguments", _argument, problems),
         arguments=_each(package, "packagearguments", _argument, problems),
         variables=_each(package, "environmentvariables", _named, problems),

@@ -1,4 +1,4 @@
-"""The ladder of advice. It stops at the first rung that does the job:
+"""Chooses the verdict and the candidates for one subtask. It takes the first of these that does the job:
 
 the agent's own work, what is connected, the catalog's servers and libraries, an API's own document, the registry.
 """
@@ -52,7 +52,7 @@ NEXT = {
 }
 
 
-class Ladder:
+class Advisor:
     """Advises on one subtask."""
 
     def __init__(self, broker: Broker, context: Context, finder: Finder, text: str, limit: int) -> None:
@@ -62,7 +62,7 @@ class Ladder:
         self._task = Task(storable(text), context.project)
         self._limit = limit
 
-    async def climb(self) -> Json:
+    async def advise(self) -> Json:
         broker, finder, task = self._broker, self._finder, self._task
         named = named_products(task)
         if is_own_work(task, product_names(named)):
