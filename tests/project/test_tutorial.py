@@ -24,14 +24,12 @@ def is_in(shown, printed):
 
 
 def run(sutler, command, shown):
-    """What a command prints. It gets a terminal, and the reader's answer, where the tutorial shows a question."""
+    """What a command prints on a terminal, given the reader's answer where the tutorial shows a question."""
     program, *words = shlex.split(command)
     if program != "sutler":
         return subprocess.run(command, shell=True, cwd=sutler.project, capture_output=True, text=True).stdout
-    if answers := re.findall(r"(?m)^Allow\?.* (\w)$", shown):
-        return sutler.on_terminal(*words, typed=[("Allow?", answer) for answer in answers]).stdout
-    done = sutler.run(*words)
-    return done.stdout + done.stderr
+    answers = re.findall(r"(?m)^Allow\?.* (\w)$", shown)
+    return sutler.on_terminal(*words, typed=[("Allow?", answer) for answer in answers]).stdout
 
 
 def follow(sutler, blocks):
