@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from sutler.core.access import Access
 from sutler.core.errors import Missing, NeedsInput, SutlerError
-from sutler.core.source import ConnectorSetup, Imported
+from sutler.core.source import ConnectorSetup, FileWrite, Imported, Intent
+from sutler.secrets import vaults
 
 pytestmark = pytest.mark.anyio
 VALUE = 'pä"ss/word+1234'
@@ -82,6 +83,34 @@ async def test_a_replacement_that_fails_halfway_loses_nothing(make_runtime, keyc
     await secrets.save("one", "KEY", "the-next-value")
     assert list(keychain.kept.values()) == ["the-next-value"]
     assert threading.current_thread() not in keychain.threads
+
+
+async def test_a_locked_keyring_holds_up_neither_a_request_nor_a_removal(make_desk, sutler, keychain, monkeypatch):
+    def once_unlocked(method):
+        return lambda *names: unlocked.wait() and method(*names)
+
+    for name in ("KEY", "OTHER"):
+        make_desk(secret_store="keyring").runtime.secrets.set("one", name, VALUE)
+    desk, unlocked = make_desk(), threading.Event()
+    sutler.cleanup.callback(unlocked.set)
+    for name in ("get_password", "delete_password"):
+        monkeypatch.setattr(keychain, name, once_unlocked(getattr(keychain, name)))
+    monkeypatch.setattr(vaults, "KEYRING_SECONDS", 0.01)
+    (path := sutler.project / "notes.txt").write_text(f"key {VALUE}")
+    intent = Intent("write", file=FileWrite(str(path), "content"))
+    request = desk.guard.request(await desk.call(desk.group("fs"), None, {"content": ""}, intent))
+    before = set(threading.enumerate())
+
+    shown = desk.guard.describe(request).replaced
+    assert not shown.lines and "unlock the OS keyring" in shown.note
+    desk.runtime.secrets.remove("one", "OTHER")
+    assert desk.runtime.secrets.names("one") == ["KEY"]
+    unlocked.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    assert desk.guard.describe(request).replaced.lines[0].text == "key [redacted]" and list(keychain.kept) == [
+        "one/KEY"
+    ]
 
 
 async def test_the_keyring_is_used_where_there_is_one(make_runtime, sutler, monkeypatch, keychain):

@@ -31,7 +31,8 @@ def replaced_file(request: ApprovalRequest, runtime: Runtime) -> Block | None:
     if old is None or not isinstance(new, str) or len(new) > MAX_COMPARED:
         note = "It replaces this file. They are not compared, since one is hidden, too large or not text."
         return Block(title, (), note) if action.file else None
-    runtime.secrets.conceal_stored()
+    if not runtime.secrets.conceal_stored():
+        return Block(title, (), "To see them, unlock the OS keyring and look again: the file may hold a stored key.")
     lines = difference(*(runtime.secrets.redact(text).split("\n") for text in (old, new)))
     added, removed = (sum(line.sign == sign for line in lines) for sign in "+-")
     return Block(title, lines, f"Lines: {added:,} added, {removed:,} removed." if lines else "Its text stays the same.")

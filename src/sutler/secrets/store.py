@@ -6,6 +6,7 @@ state.db holds only names and references. Values are in a vault, and never in a 
 import asyncio
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Callable, Collection
 from functools import cached_property
@@ -17,7 +18,7 @@ from sutler.config.home import Home
 from sutler.config.settings import Settings
 from sutler.core.data import Json, decode, digest
 from sutler.core.errors import Code, SutlerError
-from sutler.secrets import templates
+from sutler.secrets import templates, vaults
 from sutler.secrets.vaults import REFERENCES, FileVault, KeyringVault, follow
 from sutler.storage.store import Store
 
@@ -79,6 +80,8 @@ class Secrets:
         }
         self._cache: dict[str, tuple[float, str]] = {}
         self._knows_any = False
+        self._reading: threading.Thread | None = None  # the keyring, for `conceal_stored`
+        self._read_stamps: set[str] = set()  # of the secrets that it has read
         self._configured = self._parse(settings)
         self._conceal_quick_ones()
 
@@ -196,12 +199,26 @@ class Secrets:
             self._redactor.conceal(value)
             self._knows_any = True
 
-    def conceal_stored(self) -> None:
-        """Redact also those in the keyring, and those set since this process began. No `cmd:` reference is run."""
-        for binding in self.bindings():
-            if binding.place in self._vaults or self._is_quick_to_read(binding):
-                with contextlib.suppress(SutlerError):
+    def conceal_stored(self) -> bool:
+        """Redact also those in the keyring, and those set since this process began. No `cmd:` reference is run.
+
+        False if the keyring has not given them. A locked one is waited for only briefly, and read once it is unlocked.
+        """
+        self._conceal_quick_ones()
+        kept = [binding for binding in self.bindings() if binding.place == "keyring"]
+
+        def read() -> None:
+            with contextlib.suppress(SutlerError):
+                for binding in kept:
                     self._value(binding)
+                    self._read_stamps.add(binding.stamp)
+
+        stamps = {binding.stamp for binding in kept}
+        if stamps - self._read_stamps and not (self._reading and self._reading.is_alive()):
+            self._reading = threading.Thread(target=read, daemon=True)
+            self._reading.start()
+            self._reading.join(vaults.KEYRING_SECONDS)
+        return stamps <= self._read_stamps
 
     def redact(self, value: Any) -> Any:
         """Any JSON value, or bytes. The same object comes back when nothing in it is secret."""

@@ -14,6 +14,7 @@ from sutler.process.programs import search_path, split_command
 REFERENCES = ("env:", "file:", "cmd:")
 SPARE = "#spare"  # after a key: where its former value is while it is replaced
 COMMAND_SECONDS = 60  # a password manager may wait for a fingerprint
+KEYRING_SECONDS = 2.0  # after which it is taken to be locked, and to be asking the owner
 
 
 class FileVault:
@@ -85,8 +86,16 @@ class KeyringVault:
             self._forget(key + SPARE)
 
     def delete(self, key: str) -> None:
-        self._forget(key + SPARE)
-        self._forget(key)
+        """A locked keyring does it once it is unlocked. The caller, who may hold the database's lock, goes on."""
+
+        def forget() -> None:
+            with self._writing:
+                self._forget(key + SPARE)
+                self._forget(key)
+
+        is_busy = self._writing.locked()
+        (deleting := threading.Thread(target=forget)).start()
+        deleting.join(0 if is_busy else KEYRING_SECONDS)
 
     def _forget(self, key: str) -> None:
         import keyring
