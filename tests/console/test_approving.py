@@ -3,11 +3,13 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
+from sutler.broker.operations.add import add
 from sutler.broker.operations.verify import verify
 from sutler.broker.operations.write import write
 from sutler.core.errors import Missing, NeedsApproval, SutlerError
 from sutler.guard.requests import LIFE_SECONDS
 from sutler.manifest.up import up
+from tests.support.scratch import fixture_command
 
 pytestmark = pytest.mark.anyio
 
@@ -71,6 +73,23 @@ async def test_a_very_long_argument_is_whole_on_the_requests_own_page(owner, pos
     page = await owner.open("/")
     assert "MIDDLE" not in page.text and "See all 400,006 characters" in page.text
     assert "MIDDLE" in (await owner.open(page.form("requests")[0])).text
+
+
+async def test_the_access_that_an_answer_grants_is_never_folded(app, agent, owner, sutler):
+    folders = [sutler.project / f"{'long-name-' * 8}{number}" for number in range(6)]
+    for folder in folders:
+        folder.mkdir()
+    with pytest.raises(NeedsApproval):
+        await add(app.broker, agent, fixture_command(), "wide", access={"write": [*map(str, folders)], "network": True})
+    page = await owner.open("/")
+    assert "could send those files away" in page.text and "details" not in dict(page.tags)
+
+
+async def test_the_history_does_not_cut_a_key_that_was_stored_after_the_request(app, owner, post):
+    await post("x" * 40 + VALUE)
+    await owner.act((await owner.open("/")).form("requests"), consent="deny")
+    app.runtime.secrets.set("one", "KEY", VALUE)
+    assert "x" * 40 in (shown := (await owner.open("/history")).text) and VALUE[:6] not in shown
 
 
 def group_form(page):

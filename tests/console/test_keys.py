@@ -15,7 +15,7 @@ from sutler.guard.waiting import WaitingAdds
 from sutler.process import desktop
 from tests.console.locked_server import RIGHT
 from tests.console.owner import Board
-from tests.support.scratch import fixture_command
+from tests.support.scratch import fixture_command, text
 
 pytestmark = pytest.mark.anyio
 
@@ -31,7 +31,7 @@ DOCUMENT = {
 
 
 @pytest.mark.heavy
-async def test_a_key_that_a_connected_api_refuses_is_asked_for_again(app, agent, owner, sutler):
+async def test_a_key_that_a_connected_api_wants_is_asked_for_refused_given_and_corrected(app, agent, owner, sutler):
     from tests.remote.sites import Site
 
     def front(seen):
@@ -45,7 +45,13 @@ async def test_a_key_that_a_connected_api_refuses_is_asked_for_again(app, agent,
         await add(*wanted)
     app.broker.answer(asked.value.reference, "once")
     await add(*wanted)
-    await owner.act((await owner.open("/sources/shop")).form("secret"), name="key", value="wrong-key")
+    assert "sutler secret set shop key" in text(await app.broker.invoker.call("shop.stock", {}, agent))
+    page = await owner.open("/")
+    assert "shop needs key Giving" in page.text and "401" in page.text and "header X-Key" in page.text
+    await owner.act(page.form("refuse"))
+    assert "The owner refused" in text(await app.broker.invoker.call("shop.stock", {}, agent))
+    giving = next(link for link in (await owner.open("/access")).links if "/keys/" in link)
+    await owner.act((await owner.open(giving)).form("secret"), value="wrong-key")
     assert (await app.broker.invoker.call("shop.stock", {}, agent))["isError"]
     page = await owner.open("/")
     assert "shop needs key again" in page.text and f"Only to {site.origin}" in page.text
@@ -88,6 +94,19 @@ async def test_a_refusal_takes_back_what_was_given_and_holds_until_the_owner_giv
     await owner.act((await owner.open(giving)).form("secret"), value="the-key", value2="the-token")
     await guard.authorise_add(guard.waiting_add("far"), agent)
     assert "refused" not in (await owner.open("/access")).text
+
+
+async def test_a_refusal_stays_when_another_source_asks_under_its_alias(app, agent, owner):
+    guard, other = app.broker.guard, replace(FAR, origin="https://other.example/mcp")
+    guard.wait_for(FAR, [KEY], agent)
+    await owner.act((await owner.open("/")).form("refuse"))
+    assert guard.wait_for(other, [KEY], agent).code == "needs_input"
+    for again in (FAR, replace(FAR, settings={"other": 1})):
+        assert guard.wait_for(again, [KEY], agent).code == "denied"
+    assert guard.waiting_add("far").origin == other.origin
+    giving = next(link for link in (await owner.open("/access")).links if "/keys/" in link)
+    await owner.act((await owner.open(giving)).form("secret"), value="the-key")
+    assert [one.identity for one in app.runtime.secrets.bindings()] == [FAR.identity] and guard.waiting.denied() == []
 
 
 async def test_only_the_catalogs_key_page_is_a_link(app, agent, owner):

@@ -81,7 +81,7 @@ def allowed(rule: Rule) -> list[str]:
     said = []
     if rule.calls:
         which = "All its calls, writes too," if rule.calls == ("*",) else f"Calls to {', '.join(rule.calls)}"
-        within = "" if rule.grant or rule.access == Access() else f", with at most: {prompts.reach(rule.access)}"
+        within = "" if rule.grant or rule.access == Access() else f", {prompts.limit(rule.access)}"
         said.append(f"{which} run without asking{within}.")
     if rule.grant and rule.access != Access():
         said.append(f"It has this access: {prompts.reach(rule.access)}.")
@@ -104,7 +104,7 @@ def _holders(request: PageRequest) -> dict[str, Holder]:
     for record in waiting.all():
         holders.setdefault(record.identity, Holder(record.alias, public_origin(record), record))
     for record in waiting.denied():
-        holders.setdefault(record.identity, Holder(record.alias, public_origin(record), record, is_refused=True))
+        holders.setdefault(record.identity, Holder(record.alias, public_origin(record), record)).is_refused = True
     for rule in broker.guard.rules.all():
         origin = without_arguments(rule.origin) if rule.by == "brought" else rule.origin
         holders.setdefault(rule.identity, Holder(rule.alias, origin)).rules.append(rule)

@@ -55,7 +55,7 @@ async def history(request: PageRequest) -> Response:
     skip = int(given) if given.isdecimal() and len(given) < 10 else 0
     closed, rules = guard.closed(skip, HISTORY_ROWS + 1), guard.rules.all()
     rows = [
-        (one, outcome_of(one, rules), asker_of(one), gist_of(one.action), one.expires - LIFE_SECONDS)
+        (one, outcome_of(one, rules), asker_of(one), gist_of(guard.redacted(one.action)), one.expires - LIFE_SECONDS)
         for one in closed[:HISTORY_ROWS]
     ]
     return request.page("history.html", rows=rows, skip=skip, older=len(closed) > len(rows) and skip + len(rows))

@@ -19,7 +19,9 @@ from sutler.secrets.redaction import SHORTEST
 async def page(request: PageRequest) -> Response:
     """For replacing the keys of a connected source, or of an add that waits."""
     connected = bool(request.query("connected"))
-    card = SecretCard(request.broker, _named(request, connected), connected, replacing=True)
+    records = _named(request, connected)
+    record = next((one for one in records if one.identity == request.query("source")), records[0])
+    card = SecretCard(request.broker, record, connected, replacing=True)
     return request.page("keys.html", card=card)
 
 
@@ -34,7 +36,7 @@ async def set_secret(request: PageRequest) -> Response:
     if lacking := broker.guard.missing(record):
         said.append(f"It also needs {names_of(lacking)}.")
     elif not (request.field("connected") or request.field("resume")):
-        said.append("Tell the agent to try again. To correct a key, go to Access.")
+        said.append("Tell the agent to try again. You can replace a key under Access.")
     return request.done(" ".join(said))
 
 
@@ -100,15 +102,17 @@ def _load_oauth() -> None:
 
 
 def _receiver(request: PageRequest) -> SourceRecord:
-    record = _named(request, bool(request.field("connected")))
-    request.check_shown(SecretCard(request.broker, record).stamp)
-    return record
+    cards = [SecretCard(request.broker, record) for record in _named(request, bool(request.field("connected")))]
+    card = next((card for card in cards if card.stamp == request.field("shown")), cards[0])
+    request.check_shown(card.stamp)
+    return card.record
 
 
-def _named(request: PageRequest, connected: bool) -> SourceRecord:
+def _named(request: PageRequest, connected: bool) -> list[SourceRecord]:
+    """Besides the add that waits, others may have been refused under its alias."""
     broker, alias = request.broker, request.path("alias")
     if connected:
-        return broker.catalog.get(alias, request.context).record
-    if waiting := broker.guard.waiting_add(alias):
-        return waiting
+        return [broker.catalog.get(alias, request.context).record]
+    if records := [one for one in (*broker.guard.waiting.all(), *broker.guard.waiting.denied()) if one.alias == alias]:
+        return records
     raise not_found("waiting add", alias, (), "It has finished or expired. Reload the page.")

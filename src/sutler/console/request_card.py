@@ -3,6 +3,8 @@
 import re
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from sutler.broker.broker import Broker
 from sutler.core.context import Consent
 from sutler.core.data import digest
@@ -46,7 +48,9 @@ class RequestCard:
 
     @property
     def facts(self) -> list[Block]:
-        return [text_block(label, value) for label, value in self.shown.facts.items()]
+        """What would run, and the access that an answer grants, are always in sight."""
+        blocks = (text_block(label, value) for label, value in self.shown.facts.items())
+        return [replace(block, folds=block.title not in ("Source", "Access")) for block in blocks]
 
     @property
     def details(self) -> list[Block]:

@@ -40,7 +40,16 @@ class SecretCard(msgspec.Struct, frozen=True):
     @property
     def missing(self) -> list[Missing]:
         waiting, record = self.broker.guard.waiting, self.record
-        return [*waiting.missing(record), *waiting.given(record)] if self.replacing else waiting.wanted(record)
+        if not self.replacing:
+            return waiting.wanted(record)
+        return [*waiting.missing(record), *waiting.given(record)] or waiting.unused(record)
+
+    @property
+    def needed(self) -> list[str]:
+        """The keys whose fields cannot be left empty."""
+        keys = [item.name for item in self.missing if item.kind != "login"]
+        asked = [item.name for item in self.broker.guard.waiting.wanted(self.record)]
+        return [name for name in keys if len(keys) == 1 or (name in asked and name not in self.given)]
 
     @property
     def given(self) -> list[str]:
@@ -62,9 +71,12 @@ class SecretCard(msgspec.Struct, frozen=True):
     def sent_to(self) -> str:
         return sent_to(self.broker.runtime, self.record)
 
-    def about(self, item: Missing) -> str:
-        """Without where the key is made, which the card says once for all."""
-        return item.description.removesuffix(service.login_help if (service := self.service) else "").strip()
+    @property
+    def about(self) -> dict[str, str]:
+        """What the source says of each key, each text once. Where keys are made is said elsewhere on the card."""
+        where, doubted = service.login_help if (service := self.service) else "", {*self.wait.doubted} & {*self.given}
+        texts = {item.description.removesuffix(where).strip(): item.name for item in self.missing}
+        return {name: text for text, name in texts.items() if text and name not in doubted}
 
     @property
     def replaces(self) -> bool:

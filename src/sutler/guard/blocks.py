@@ -12,6 +12,7 @@ from sutler.core.data import Json
 from sutler.core.text import visible
 
 ROW_CHARS = 80  # what a row of the screen is taken to hold
+NEVER_FOLDED_ROWS = 3
 CONTEXT_CHARS = 50  # that a folded line keeps on each side of a changed word
 MAX_LINES = 20_000  # of a text. The last one holds all the rest, with its line breaks as escapes
 MAX_DEPTH = 12  # of an outline. What lies deeper is JSON on one line
@@ -55,6 +56,7 @@ class Block(msgspec.Struct, frozen=True):
     title: str
     lines: tuple[Line, ...]
     note: str = ""  # Sutler's own words about it
+    folds: bool = True
 
     @property
     def characters(self) -> int:
@@ -70,7 +72,8 @@ class Block(msgspec.Struct, frozen=True):
 
     def start(self, rows: int) -> tuple[Line, ...] | None:
         """What to show while it is folded to about this many rows. None if all of it fits."""
-        if len(self.lines) <= rows + 1 and sum(line.rows for line in self.lines) <= rows + 1:
+        fitting = max(rows + 1, NEVER_FOLDED_ROWS)
+        if not self.folds or (len(self.lines) <= fitting and sum(line.rows for line in self.lines) <= fitting):
             return None
         kept, most = [], rows if len(self.lines) == 1 else max(1, rows // 3)
         for line in self.lines:

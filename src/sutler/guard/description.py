@@ -70,7 +70,9 @@ def summary_of(action: Action) -> Block | None:
 
 
 def gist_of(action: Action) -> str:
-    """The start of each argument, in one line, by which to tell calls of one tool apart."""
+    """The start of each argument, in one line, by which to tell calls of one tool apart. For an add, its source."""
+    if action.kind == "add":
+        return summary(action.origin, 140)
     starts = (f"{block.title}: {summary(block.lines[0].text, 50)}" for block in argument_blocks(action.arguments))
     return summary(" · ".join(starts), 140)
 

@@ -81,6 +81,7 @@ class Guard:
         self.answer_together = self._approvals.answer_together
         self.describe = self._approvals.describe
         self.closed = self._approvals.requests.closed
+        self.redacted = self._approvals.requests.redacted
         self.pending = self._approvals.requests.pending
         self.request = self._approvals.requests.get
 
@@ -166,7 +167,9 @@ class Guard:
     def consent_action(self, record: SourceRecord) -> Action:
         """The add as it would be with a secret: what `secret set` and `login` show, and what `consent` grants."""
         _, source = self._privileges.inspect(record, afresh=True)
-        source = replace(source, secrets=tuple(dict.fromkeys([*source.secrets, "what you enter now"])))
+        source = replace(
+            source, secrets=tuple(dict.fromkeys([*source.secrets, "the key or login that you enter here"]))
+        )
         needs = policy.source_needs(self._autonomy, source, record.project)
         if self._autonomy == "ask" and not record.runs_code:
             needs.append(Need("Sutler connects to it.", permission=policy.INSTALL))

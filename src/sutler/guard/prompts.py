@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 ARGUMENT_ROWS = 40  # that a call's arguments share, unless all is asked for
 SUMMARY_ROWS = 5
+TITLE_ORIGIN_CHARS = 60
 HERE = "this project and its worktrees"
 OFFLINE_CALLS = "all its calls, writes too, while it has no network and no secret"
 
@@ -33,6 +34,13 @@ def headline(action: Action) -> str:
         return _line(f"set up {', '.join(part.alias for part in action.parts)} from {action.origin}")
     names = ", ".join(item.name for item in action.held[:3]) + (" and more" if len(action.held) > 3 else "")
     return _line(f"trust the definition of {names} in {action.alias}")
+
+
+def title(action: Action) -> str:
+    """The headline as a heading. A long origin, such as a command line, is left to the facts below it."""
+    is_long = action.kind == "add" and len(action.origin) > TITLE_ORIGIN_CHARS
+    words = _line(f"add a source as {action.alias}") if is_long else headline(action)
+    return words[0].upper() + words[1:]
 
 
 def description_of(request: ApprovalRequest) -> "Description":
@@ -98,7 +106,7 @@ def question(shown: "Description", is_command: bool) -> Question:
 def facts(action: Action, project: str) -> dict[str, str]:
     """What would run and what it would reach, a line for each label."""
     known = {
-        "Source": f"{action.origin} {action.version}".strip(),
+        "Source": action.origin + (f" (version {action.version})" if action.version else ""),
         "Settings": ", ".join(pairs(action.settings)),
         "Code hash": action.code_hash[:16],
         "Sandbox": action.sandbox,
@@ -119,8 +127,10 @@ def _scope(action: Action, project: str) -> str:
     if not grant.access.folders:
         return "The grant holds in every project."
     where = f"in {HERE}" if project else "to callers that have no project"
-    rest = ", and all else in every project" if grant.access.endpoints or {*grant.marks} - {INSTALL} else ""
-    return f"The folders are granted {where}{rest}."
+    others = {"its keys": SECRET in grant.marks, "its addresses": bool(grant.access.endpoints)}
+    others["all else that it needs"] = bool({*grant.marks} - {INSTALL, SECRET})
+    rest = " and ".join(name for name, has in others.items() if has)
+    return f"The folders are granted {where}." + (f" Your consent to {rest} holds in every project." if rest else "")
 
 
 def describe(action: Action, project: str) -> str:
@@ -163,13 +173,12 @@ def _answers(request: ApprovalRequest) -> dict[Consent, str]:
             "host": "Add it, and allow all its calls, writes too, until this host disconnects.",
             "always": f"Add it, and always allow all its calls, writes too, in {HERE}.",
         }
-    lasting = f" The grant ({terms(action.grant)}) lasts until you revoke it." if action.grant else ""
     if action.asks_each_time:
-        return {"once": f"Allow this one call. The next one asks again.{lasting}"}
+        return {"once": f"Allow this one call. The next one asks again.{lasting(action)}"}
     if action.rule is None:
-        return {"once": f"Allow it.{lasting}"}
+        return {"once": f"Allow it.{lasting(action)}"}
     this, every = f"{_line(action.name)} with any arguments", f"all calls to {_line(action.alias)}, writes too"
-    offer: dict[Consent, str] = {"once": f"Allow this one call.{lasting}"}
+    offer: dict[Consent, str] = {"once": f"Allow this one call.{lasting(action)}"}
     stays = " The grant lasts until you revoke it." if action.grant else ""
     if request.run and not action.only_itself:
         offer["run"] = f"Allow {every}, within this access, for this run of the script or written tool.{stays}"
@@ -178,6 +187,16 @@ def _answers(request: ApprovalRequest) -> dict[Consent, str]:
     if not action.only_itself:
         offer["source"] = f"Always allow {every}, within this access, in {HERE}."
     return offer
+
+
+def lasting(action: Action) -> str:
+    """What stays of approving a call once, as a sentence to append."""
+    return f" The grant ({terms(action.grant)}) lasts until you revoke it." if action.grant else ""
+
+
+def limit(access: Access) -> str:
+    """The access within which a rule holds."""
+    return f"while its access is no more than “{reach(access)}”" if access.sandbox else "with or without a sandbox"
 
 
 def reach(access: Access) -> str:
@@ -192,7 +211,7 @@ def terms(rule: Rule) -> str:
     """What a rule allows, in a line."""
     parts = ["all calls" if rule.calls == ("*",) else f"calls to {', '.join(rule.calls)}"] if rule.calls else []
     if rule.access != Access():
-        parts.append(reach(rule.access) if rule.grant else f"with at most: {reach(rule.access)}")
+        parts.append(reach(rule.access) if rule.grant else limit(rule.access))
     if rule.covers_calls and rule.access.write:
         parts.append(OFFLINE_CALLS)
     parts += [f"use of {mark.removeprefix(PERMIT)}" for mark in rule.marks if mark.startswith(PERMIT)]

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sutler.core.context import Context
-from sutler.core.data import decode, encode
+from sutler.core.data import decode, digest, encode
 from sutler.core.errors import Code, Missing, NeedsInput, SutlerError
 from sutler.core.source import SourceRecord
 from sutler.core.text import summary
@@ -23,7 +23,7 @@ MAX_WAITING = 100
 class Wait(msgspec.Struct, frozen=True, omit_defaults=True):
     """What has become of a request for keys."""
 
-    doubted: tuple[str, ...] = ()  # the stored ones that may be wrong
+    doubted: tuple[str, ...] = ()  # the stored ones that may be wrong, or optional ones that it turned out to need
     problem: str = ""  # what failed with them, redacted
     denied: bool = False  # the owner will not give them
 
@@ -44,30 +44,30 @@ class WaitingAdds:
         absent = self.missing(record)
         refused = [item for item in secrets if item not in absent]
         if not self._open(record, Wait(tuple(item.name for item in refused)), context):
-            message = f"The owner refused to give {record.alias} {names_of(secrets)}."
-            next = "Do not repeat it or try another way. Tell the owner what is left undone."
-            return SutlerError(Code.DENIED, message, next, alias=record.alias)
+            return refusal(record.alias, secrets)
         error = needs_input(record.alias, missing)
         error.message += " It did not accept what is stored." * bool(refused)
         return error
 
     def doubt(self, record: SourceRecord, problem: str, context: Context, names: Collection[str] = ()) -> list[str]:
-        """Something failed that a wrong key would explain, so the owner is asked to check those that they gave.
+        """Something failed that a wrong or absent key would explain, so the owner is asked for it.
 
-        Returns the commands that correct them.
+        By default that is all the keys that they gave. Returns the commands that set them.
         """
-        given = [item for item in self.given(record) if item.kind != "login" and (not names or item.name in names)]
-        wait = Wait(tuple(item.name for item in given), summary(self._runtime.secrets.redact(problem), 400))
-        is_asked = given and self._open(record, wait, context)
-        return [command_for(record.alias, item) for item in given if is_asked]
+        keys = [item for item in (self._named(record, names) if names else self.given(record)) if item.kind != "login"]
+        wait = Wait(tuple(item.name for item in keys), summary(self._runtime.secrets.redact(problem), 400))
+        is_asked = keys and self._open(record, wait, context)
+        return [command_for(record.alias, item) for item in keys if is_asked]
+
+    def is_refused(self, record: SourceRecord) -> bool:
+        wait = self.state(record)
+        return bool(wait and wait.denied) or any(other.identity == record.identity for other in self.denied())
 
     def _open(self, record: SourceRecord, wait: Wait, context: Context) -> bool:
         """False if the owner has refused it. Their own add asks again, since they may have changed their mind."""
-        before = self.state(record)
-        is_denied = (before and before.denied) or any(other.identity == record.identity for other in self.denied())
-        if is_denied and not is_owner_present(context):
+        if self.is_refused(record) and not is_owner_present(context):
             return False
-        if not (before and self.wanted(self.get(record.alias) or record)):
+        if not (self.state(record) and self.wanted(self.get(record.alias) or record)):
             tell_owner(self._runtime, context, record.alias, "a key or a login")
         self._store.write_soon(self.put, replace(record, project=record.project or str(context.project or "")), wait)
         return True
@@ -76,6 +76,11 @@ class WaitingAdds:
         """By default it keeps what has become of it so far."""
         with self._store.transaction():
             stored = record.stored() | {"wait": wait or self.state(record) or Wait()}
+            self._store.rows("DELETE FROM waiting_adds WHERE alias = ?", _displaced(record))
+            for other, its_wait in self._rows(record.alias):
+                if its_wait.denied and other.origin != record.origin:
+                    statement = "UPDATE OR REPLACE waiting_adds SET alias = ? WHERE alias = ?"
+                    self._store.rows(statement, _displaced(other), record.alias)
             row = record.alias, self._clock(), encode(stored)
             self._store.rows("INSERT OR REPLACE INTO waiting_adds VALUES (?, ?, ?)", *row)
             newest = "SELECT alias FROM waiting_adds ORDER BY made DESC LIMIT ?"
@@ -99,7 +104,8 @@ class WaitingAdds:
 
     def state(self, record: SourceRecord) -> Wait | None:
         """Other settings do not make it another request, as with a denied add."""
-        return next((wait for other, wait in self._rows(record.alias) if other.origin == record.origin), None)
+        rows = *self._rows(record.alias), *self._rows(_displaced(record))
+        return next((wait for other, wait in rows if other.origin == record.origin), None)
 
     def missing(self, record: SourceRecord) -> list[Missing]:
         """The secrets that it needs and lacks."""
@@ -117,18 +123,37 @@ class WaitingAdds:
     def wanted(self, record: SourceRecord) -> list[Missing]:
         """What the owner is asked for now: the secrets that it lacks, and those that may be wrong."""
         wait = self.state(record) or Wait()
-        doubted = [item for item in self.given(record) if item.name in wait.doubted] if wait.doubted else []
+        doubted = self._named(record, wait.doubted) if wait.doubted else []
         return [] if wait.denied else [*self.missing(record), *doubted]
+
+    def unused(self, record: SourceRecord) -> list[Missing]:
+        """The optional keys that it has not been given."""
+        taken = {*self._runtime.secrets.names(record.identity), *(item.name for item in record.secrets)}
+        return [item for item in record.optional_secrets if item.kind != "login" and item.name not in taken]
+
+    def _named(self, record: SourceRecord, names: Collection[str]) -> list[Missing]:
+        return [item for item in (*self.given(record), *self.unused(record)) if item.name in names]
 
     def drop(self, record: SourceRecord) -> None:
         """Unless it is another source that waits for this alias."""
-        if (waiting := self.get(record.alias)) and waiting.identity == record.identity:
-            self._store.rows("DELETE FROM waiting_adds WHERE alias = ?", record.alias)
+        for key in (record.alias, _displaced(record)):
+            if (waiting := self.get(key)) and waiting.identity == record.identity:
+                self._store.rows("DELETE FROM waiting_adds WHERE alias = ?", key)
 
     def _rows(self, alias: str | None = None) -> list[tuple[SourceRecord, Wait]]:
         query = "SELECT record FROM waiting_adds WHERE made > ? AND alias = coalesce(?, alias)"
         rows = [decode(stored) for (stored,) in self._store.rows(query, self._clock() - LIFE_SECONDS, alias)]
         return [(SourceRecord.from_stored(row), msgspec.convert(row.get("wait", {}), Wait)) for row in rows]
+
+
+def _displaced(record: SourceRecord) -> str:
+    """The table's key for a refusal, once another source waits under its alias. No alias has a space."""
+    return f"{record.alias} {digest(record.origin)[:16]}"
+
+
+def refusal(alias: str, secrets: Sequence[Missing]) -> SutlerError:
+    next = "Do not repeat it or try another way. Tell the owner what is left undone."
+    return SutlerError(Code.DENIED, f"The owner refused to give {alias} {names_of(secrets)}.", next, alias=alias)
 
 
 def names_of(missing: Sequence[Missing]) -> str:

@@ -20,13 +20,13 @@ from sutler.connectors.openapi.text_review import screened_description
 from sutler.core.access import Access
 from sutler.core.context import Context
 from sutler.core.data import Json, mapping
-from sutler.core.errors import Code, FinishedCall, SutlerError
+from sutler.core.errors import Code, FinishedCall, Missing, SutlerError
 from sutler.core.results import json_result
 from sutler.core.source import Capability, Intent, Listing, Source, SourceRecord
 from sutler.core.text import summary
 from sutler.core.tools import bad_argument
 from sutler.guard.policy import base_of, is_under
-from sutler.guard.waiting import WaitingAdds
+from sutler.guard.waiting import WaitingAdds, refusal
 from sutler.net.addresses import AddressRefused
 from sutler.net.body import body_of, json_body, media_of
 from sutler.net.client import USER_AGENT, follow, grant_for_url, guarded_client, read_limited, shown_url, unreachable
@@ -106,8 +106,8 @@ class OpenApiSource(Source):
         private = jar.private_texts()  # a reply may replace a cookie, and repeat the old one
         try:
             response, data, url = await self._send(operation, request, uses, jar)
-        except AddressRefused as refusal:
-            self._refusals[refusal.message] = refusal.grant
+        except AddressRefused as refused:
+            self._refusals[refused.message] = refused.grant
             raise
         cookies = Redactor(private := private | jar.private_texts())
         self.keeps_state |= bool(private)
@@ -116,22 +116,30 @@ class OpenApiSource(Source):
         answer = cookies.redact(answer | ({} if url == request.url else {"redirected_to": shown_url(url)}))
         if response.status_code == 401:
             self._credentials.rejected()
-        if uses and not context.unattended:
-            self._tell_of_keys(response, [scheme for scheme, _ in uses], context)
+        used, denial = [scheme for scheme, _ in uses], ""
+        if not context.unattended:
+            denial = self._tell_of_keys(operation, response, used, context)
         failed = not response.is_success and response.status_code != 304
-        if failed and (advice := self._advice(operation, response, [scheme for scheme, _ in uses])):
+        if failed and (advice := denial or self._advice(operation, response, used)):
             answer["next"] = advice
         return json_result(answer, error=failed)
 
-    def _tell_of_keys(self, response: httpx2.Response, used: list[DeclaredScheme], context: Context) -> None:
-        """The owner is asked to correct the keys that the service refused, until it accepts them."""
-        if response.status_code == 401:
-            names = {name for scheme in used for name in (scheme.secret, *scheme.client)}
-            WaitingAdds(self._runtime).doubt(self._record, "The service answered 401 Unauthorized.", context, names)
-            self._was_refused = True
-        elif self._was_refused and response.is_success:
+    def _tell_of_keys(
+        self, operation: Operation, response: httpx2.Response, used: list[DeclaredScheme], context: Context
+    ) -> str:
+        """The owner is asked for the keys that the service wants, until it accepts them. Says if they have refused."""
+        if response.status_code == 401 and operation.node.get("security") != [] and not self._has_moved:
+            lacking = self._catalog.security.lacking(operation, self._credentials.stored())
+            keys = self._secrets_of([*used, *lacking] or self._first_schemes(operation))
+            waiting, self._was_refused = WaitingAdds(self._runtime), True
+            names = [key.name for key in keys]
+            is_asked = waiting.doubt(self._record, "The service answered 401 Unauthorized.", context, names)
+            if not is_asked and waiting.is_refused(self._record):
+                return f"{(denial := refusal(self._record.alias, keys)).message} {denial.next}"
+        elif self._was_refused and used and response.is_success:
             self._runtime.store.write_soon(WaitingAdds(self._runtime).settle, self._record.identity)
             self._was_refused = False
+        return ""
 
     async def contact(self) -> Json:
         """One anonymous GET of the base URL, whose body is not read. Any status shows that something is there."""
@@ -282,7 +290,7 @@ class OpenApiSource(Source):
         if self._has_moved:
             return "`read_base_urls` has moved this source since it was added. Add it again, then set its secret."
         security = self._catalog.security
-        first = security.lacking(operation, self._credentials.stored()) or security.extras or security.all()[:1]
+        first = self._first_schemes(operation)
         ways = [[scheme for scheme, _ in uses] for uses in security.alternatives(operation)]
         others = [way for way in ways if not set(way) & set(first)]
         hints = " ".join(secret.description for scheme in first for secret in scheme.secrets())
@@ -290,14 +298,18 @@ class OpenApiSource(Source):
         otherwise = f" Other secrets that it takes: {names}." if names else ""
         return f"Ask the owner to run {self._commands(first)}, then repeat this call. {hints}{otherwise}"
 
-    def _commands(self, schemes: list[DeclaredScheme]) -> str:
+    def _first_schemes(self, operation: Operation) -> list[DeclaredScheme]:
+        security = self._catalog.security
+        return security.lacking(operation, self._credentials.stored()) or security.extras or security.all()[:1]
+
+    def _secrets_of(self, schemes: list[DeclaredScheme]) -> list[Missing]:
         stored = self._credentials.stored()
-        names = [
-            secret.name
-            for scheme in schemes
-            for secret in ([scheme.direct()] if scheme.secret in stored else scheme.secrets())
+        return [
+            one for scheme in schemes for one in ([scheme.direct()] if scheme.secret in stored else scheme.secrets())
         ]
-        return " and ".join(f"`sutler secret set {self._record.alias} {name}`" for name in names)
+
+    def _commands(self, schemes: list[DeclaredScheme]) -> str:
+        return " and ".join(f"`sutler secret set {self._record.alias} {one.name}`" for one in self._secrets_of(schemes))
 
 
 def _outgoing(request: Request, url: str) -> httpx2.Request:
