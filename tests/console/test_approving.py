@@ -7,6 +7,7 @@ from sutler.broker.operations.add import add
 from sutler.broker.operations.verify import verify
 from sutler.broker.operations.write import write
 from sutler.core.errors import Missing, NeedsApproval, SutlerError
+from sutler.core.source import Capability
 from sutler.guard.requests import LIFE_SECONDS
 from sutler.manifest.up import up
 from tests.support.scratch import fixture_command
@@ -83,6 +84,16 @@ async def test_the_access_that_an_answer_grants_is_never_folded(app, agent, owne
         await add(app.broker, agent, fixture_command(), "wide", access={"write": [*map(str, folders)], "network": True})
     page = await owner.open("/")
     assert "could send those files away" in page.text and "details" not in dict(page.tags)
+
+
+async def test_no_flagged_definition_is_folded_away_among_others(app, agent, owner, board):
+    guard, record = app.broker.guard, app.broker.catalog.get("board", agent).record
+    for texts in (["Old."] * 7, ["New."] * 4 + ["It hides\u202e."] * 3):
+        tools = [Capability(f"t{number}", {"description": about}) for number, about in enumerate(texts)]
+        guard.review(record, tools, others=(), granting=False)
+    guard.request_held(record, agent)
+    in_sight, _, folded = (await owner.open("/")).text.partition("Show 4 more parts")
+    assert in_sight.count("A static check found") == 3 and "t3" in folded
 
 
 async def test_the_history_does_not_cut_a_key_that_was_stored_after_the_request(app, owner, post):

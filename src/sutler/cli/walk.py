@@ -102,7 +102,8 @@ class Walk:
         self._heading()
         say(f"{record.alias} ({summary(public_origin(record), 100)}) needs {summary(names_of(missing), 200)}.")
         if (wait := self._guard.waiting.state(record)) and wait.problem:
-            say(f"What is stored may be wrong: {wait.problem}")
+            has_stored = any(item.name in wait.doubted for item in self._guard.waiting.given(record))
+            say(f"{'What is stored may be wrong' if has_stored else 'The last try ended with'}: {wait.problem}")
         for login in (item for item in missing if item.kind == "login"):
             say(f"To log in, run `{command_for(record.alias, login)}`.")
         say()

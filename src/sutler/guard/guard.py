@@ -167,9 +167,7 @@ class Guard:
     def consent_action(self, record: SourceRecord) -> Action:
         """The add as it would be with a secret: what `secret set` and `login` show, and what `consent` grants."""
         _, source = self._privileges.inspect(record, afresh=True)
-        source = replace(
-            source, secrets=tuple(dict.fromkeys([*source.secrets, "the key or login that you enter here"]))
-        )
+        source = replace(source, secrets=source.secrets or ("the key or login that you enter here",))
         needs = policy.source_needs(self._autonomy, source, record.project)
         if self._autonomy == "ask" and not record.runs_code:
             needs.append(Need("Sutler connects to it.", permission=policy.INSTALL))

@@ -73,7 +73,7 @@ def _details(action: Action) -> Iterator["Block"]:
         yield text_block(part.alias, "\n".join(_labelled(_part_facts(part))))
         if part.detail:
             yield text_block(f"Detail of {part.alias}", part.detail)
-    yield from map(definition_block, action.held)
+    yield from map(definition_block, sorted(action.held, key=lambda held: not held.findings))
 
 
 def prompt(request: ApprovalRequest, *, full: bool = False, offer: Mapping[Consent, str] | None = None) -> str:
