@@ -7,15 +7,21 @@ import time
 
 import pytest
 
+from sutler.audit.query import Filter, latest
+from sutler.broker.activity import with_details
 from sutler.broker.operations.add import add
 from sutler.broker.operations.list import list_sources
 from sutler.broker.operations.verify import verify
+from sutler.broker.operations.write import write
 from sutler.broker.reasons import MAX_REASON, note_error, note_result, reason_text
 from sutler.core.errors import Code, JsonRpcError, StartFailure, SutlerError
 from sutler.core.results import json_result, text_result
 from sutler.core.source import SourceRecord
+from sutler.core.tools import LocalTool, ToolGroup
 from sutler.storage import details
+from tests.broker.notes import refused
 from tests.openapi.service import Service, document, operation, parameter
+from tests.support.scratch import fixture_command
 
 pytestmark = pytest.mark.anyio
 
@@ -71,6 +77,40 @@ async def test_health_follows_the_calls_of_another_process(api):
     assert await api.verdict() == "listed"
 
 
+async def test_a_call_that_was_never_sent_says_nothing_and_a_probe_shows_that_it_works(make_broker, context):
+    broker = make_broker()
+    await add(broker, context, fixture_command(), "fix")
+
+    def condition():
+        return list_sources(broker, context, "fix")["condition"]
+
+    await refused(broker.invoker.call("fix.echo", {"text": []}, context))
+    assert condition() == "unused"
+    broker.runtime.audit.record("call", alias="fix", capability="fix.echo", status="cancelled", door="tool")
+    assert condition() == "unknown"
+    assert (await verify(broker, context, "fix"))["verdict"] == "verified"
+    assert condition() == "working"
+
+
+async def test_a_failed_write_an_undeclared_call_and_a_fault_of_sutlers_keep_their_reasons(make_broker, context):
+    async def divide(*_):
+        raise ZeroDivisionError("with hunter2-2000")
+
+    broker = make_broker()
+    broker.runtime.secrets.conceal("hunter2-2000")
+    broker.builtins.fixed["odd"] = lambda: ToolGroup("", [LocalTool("divide", "", {"type": "object"}, divide, "read")])
+    with pytest.raises(ZeroDivisionError):
+        await broker.invoker.call("odd.divide", {}, context)
+    code = "from sutler_tool import call\ndef main(arguments):\n    return call('odd.divide', {})\n"
+    await refused(write(broker, context, "halve", "Halve it.", code, examples=[{"arguments": {}}]))
+    runtime = broker.runtime
+    entries = with_details(latest(runtime.audit, Filter(status="error"), None), runtime.details.all())
+    assert [entry.record["event"] for entry in entries] == ["call", "call", "write"]
+    assert entries[0].reason == "Sutler failed with ZeroDivisionError: with [redacted]"
+    assert all("odd.divide is not declared" in entry.reason for entry in entries[1:])
+    assert "not declared" not in runtime.home.audit.read_text()
+
+
 @pytest.mark.parametrize("status", [None, 503])
 async def test_a_service_that_is_down_is_so_until_it_answers(api, status):
     await api.call(200)
@@ -94,6 +134,13 @@ async def test_a_refused_key_counts_until_another_is_set_and_its_reason_reaches_
     assert "Account" not in api.reader.runtime.home.audit.read_text()
     api.caller.runtime.audit.record("secret", status="set", alias="api", name="key")
     assert api.state == ("ok", "unknown")
+
+
+async def test_the_audit_has_the_address_of_a_call_without_its_query(api):
+    await api.caller.invoker.call("api.a", {"query": {"q": "my illness"}}, api.context)
+    assert "illness" in api.service.last.target
+    [call] = latest(api.caller.runtime.audit, Filter(event="call"), None)
+    assert call["destination"] == f"GET {api.service.url}/a"
 
 
 async def test_wrong_arguments_and_missing_things_are_not_the_sources_fault(api):

@@ -61,3 +61,17 @@ def test_the_command_says_what_changed(sutler, monkeypatch):
     assert "API document changed" in command("update", "shop").stdout
     publish(sutler.project, ["new"], "3", about="")
     assert "Version: 2 → 3" in command("add", f"openapi:{sutler.project}/api.json", "--alias", "shop").stdout
+
+
+@pytest.mark.anyio
+async def test_an_update_names_the_tools_that_a_call_has_listed_already(make_broker, context):
+    notes = Notes(make_broker(), context)
+    (context.project / "notes.py").write_text(CODE.replace('"keep"}', 'open("name").read()}'))
+    (context.project / "name").write_text("keep")
+    await add(notes.broker, context, notes.command, "notes")
+    (context.project / "name").write_text("store")
+    await make_broker().invoker.call("notes.recall", {}, context)
+    assert "store" in notes.broker.catalog.get("notes", context).capabilities
+    updated = await update(notes.broker, context, "notes")
+    assert sentences(updated["changes"]) == ["1 tool added: store", "1 tool removed: keep"]
+    assert not (await update(notes.broker, context, "notes"))["updated"]

@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+from sutler.broker.operations.add import add
+from tests.broker.notes import refused
+from tests.remote.providers import MockProvider
 from tests.remote.terminal import Terminal
 
 pytestmark = pytest.mark.anyio
@@ -70,3 +73,15 @@ async def test_a_request_that_was_answered_elsewhere_meanwhile_keeps_that_answer
         terminal.answer("Allow?", "y")
         assert terminal.finish() == 0 and "has changed since it was shown" in terminal.screen
     assert agent.states(reference) == ["denied"]
+
+
+@pytest.mark.heavy
+async def test_an_add_that_waits_for_a_login_names_its_command_and_can_be_refused(sutler, agent):
+    with MockProvider() as provider:
+        adding = agent.broker, agent.context, f"mcp:{provider.url}/mcp", "far"
+        agent.broker.answer((await refused(add(*adding))).reference, "once")
+        assert (await refused(add(*adding))).code == "needs_input"
+        left = sutler.on_terminal("approve", typed=[("Answer?", "")]).stdout
+        assert "needs a login" in left and "`sutler login far`" in left and "Still waiting: 1." in left
+        assert "Refused. `sutler login far`" in sutler.on_terminal("approve", typed=[("Answer?", "n")]).stdout
+        assert sutler.json("approvals")["secrets"] == []

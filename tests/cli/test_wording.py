@@ -70,6 +70,11 @@ def test_each_reworded_step_is_still_in_the_source():
     assert [step for step in wording.STEPS if not any(map(re.compile(step).search, texts))] == []
 
 
+def test_each_option_that_the_console_rewords_is_still_in_the_source():
+    code = "".join(path.read_text() for path in (SOURCE / "broker").rglob("*.py"))
+    assert [option for option in wording.FIELDS if not re.search(option, code)] == []
+
+
 def test_the_consoles_own_pages_name_no_tool():
     pages = list((SOURCE / "console").rglob("*.html"))
     assert pages and [page.name for page in pages if re.search(TOOLS, page.read_text())] == []

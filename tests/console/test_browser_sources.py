@@ -6,10 +6,13 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from bench.wire import RpcError
 from tests.broker.notes import CODE, notes_command
+from tests.broker.test_health import as_server
 from tests.console.browser import accessibility_faults, press, visit
 from tests.hosts.homes import save
-from tests.support.scratch import fixture_command
+from tests.openapi.service import Service
+from tests.support.scratch import eventually, fixture_command, text
 
 pytestmark = pytest.mark.heavy
 
@@ -71,7 +74,7 @@ def test_a_source_is_edited_revoked_removed_and_restored(sutler, console):
     assert called(sutler, "notes.recall") == "a year"
 
 
-def test_an_imported_server_moves_into_the_sandbox(sutler, console):
+def test_an_imported_server_moves_into_the_sandbox_and_back(sutler, console):
     script, diary = save(sutler.folder / "servers/notes.py", CODE), save(sutler.home / "diary", "private")
     entry = {"command": sys.executable, "args": ["-S", str(script)], "env": {"NOTES_KEY": KEY}}
     save(sutler.home / ".cursor/mcp.json", json.dumps({"mcpServers": {"notes": entry}}))
@@ -82,6 +85,9 @@ def test_an_imported_server_moves_into_the_sandbox(sutler, console):
     visit(page, "/sources?only=unconfined")
     follow(page, "notes")
     follow(page, "Move it into the sandbox")
+    press(page, "Review the changes")
+    expect(page.get_by_label("The difference")).to_contain_text("Enter them under “Hosts”")
+    assert "--" not in page.get_by_label("The difference").inner_text()
     page.get_by_label("Leave out the network").check()
     press(page, "Review the changes")
     expect(page.get_by_label("The difference")).to_contain_text(str(sutler.home / "notes"))
@@ -92,6 +98,76 @@ def test_an_imported_server_moves_into_the_sandbox(sutler, console):
     expect(page.locator("main")).not_to_contain_text("the public internet")
     assert (called(sutler, "notes.recall"), called(sutler, "notes.has_key")) == ("a year", "True")
     assert "Error" in called(sutler, "notes.read", path=str(diary))
+
+    called(sutler, "notes.keep", text="two years")
+    press(page, "Off: write")
+    expect(page.locator("#tools h2")).to_contain_text("1 off")
+    follow(page, "Edit")
+    page.get_by_label("Run it in the sandbox").uncheck()
+    press(page, "Review the changes")
+    expect(page.get_by_label("The difference")).to_contain_text("→ none")
+    expect(page.get_by_label("Why it needs you")).to_contain_text("sandbox")
+    press(page, "Apply")
+    follow(page, "Open notes")
+    expect(page.locator("main")).to_contain_text("It runs with no sandbox")
+    assert ((sutler.home / "notes").read_text(), called(sutler, "notes.has_key")) == ("two years", "True")
+    assert called(sutler, "notes.read", path=str(diary)) == "private"
+    assert "switched off" in called(sutler, "notes.write", path="x")
+
+
+def test_a_remote_server_keeps_its_key_and_its_other_settings_through_an_edit(sutler, console):
+    service = sutler.cleanup.enter_context(Service())
+    service.replies["/mcp"] = as_server
+    settings = {"headers": {"X-Team": "blue"}, "secret_headers": ["X-Key"]}
+    adding = {"identifier": f"mcp:{service.url}/mcp", "alias": "far", "settings": settings}
+    host = sutler.serve()
+    assert host.answer("capability_add", **adding)["status"] == "needs_input"
+    sutler.on_terminal("approve", typed=[("Give it?", "y"), ("hidden", KEY)])
+    access = host.answer("capability_add", **adding)["access"]
+    page = console()
+    visit(page, "/sources/far/edit")
+    press(page, "Review the changes")
+    expect(page.locator("main")).to_contain_text("Nothing would change")
+    page.locator("[name='setting:headers']").fill('{"X-Team": "green"}')
+    press(page, "Review the changes")
+    expect(page.get_by_label("The difference")).to_contain_text("It keeps X-Key")
+    assert KEY not in page.content()
+    press(page, "Apply")
+    follow(page, "Open far")
+    press(page, "Verify")
+    expect(page.locator("main")).to_contain_text("Checked far. It lists its tools.")
+    assert (service.last.headers["X-Team"], service.last.headers["X-Key"]) == ("green", KEY)
+    assert host.answer("capability_list", alias="far")["access"] == access
+
+
+def test_a_tool_that_is_switched_off_is_reached_by_no_route(sutler, console):
+    sutler.configure(autonomy="full", mount="always")
+    sutler.json("add", notes_command(sutler.project), "--alias", "notes")
+    trigger = "name = 'tick'\nsource = 'schedule'\noptions = { every = 1 }\ninvoke = 'notes.keep'"
+    save(sutler.state / "config.toml", f"[[triggers]]\nproject = '{sutler.project}'\n{trigger}\n")
+    host, calling = sutler.serve(), "call('notes.keep', {})"
+    code = f"from sutler_tool import call\ndef main(arguments):\n    return arguments and {calling}\n"
+    tool = {"description": "Keep.", "code": code, "capabilities": ["notes.keep"], "examples": [{"arguments": {}}]}
+    assert host.answer("capability_write", name="keeper", **tool)["registered"]
+
+    def results():
+        calls = [("notes.keep", {}), ("code.run", {"code": calling}), ("written.keeper", {"now": 1})]
+        return [host.invoke(*call) for call in calls]
+
+    def of_trigger():
+        return [call.get("code", "ok") for call in sutler.audit("call") if call["door"] == "trigger"]
+
+    assert not any(result.get("isError") for result in results()) and "ok" in eventually(of_trigger)
+    assert not host.call("notes__keep", {}, 90).get("isError")
+    page = console()
+    visit(page, "/sources/notes")
+    press(page, "Off: keep")
+    expect(page.locator("#tools h2")).to_contain_text("1 off")
+    assert [text(result) for result in results() if "switched off" not in text(result)] == []
+    assert "notes__keep" not in host.tool_names() and "switched off" in called(sutler, "notes.keep")
+    with pytest.raises(RpcError, match="no tool named"):
+        host.call("notes__keep", {}, 90)
+    eventually(lambda: of_trigger()[-1] == "tool_off")
 
 
 def test_many_tools_are_filtered_switched_and_mounted_only_after_a_warning(sutler, console):

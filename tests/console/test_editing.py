@@ -7,8 +7,10 @@ from sutler.broker.editing.change import AccessChange, Change
 from sutler.broker.operations.add import add
 from sutler.broker.operations.edit import apply_edit, draft_edit
 from sutler.broker.operations.import_servers import import_server
+from sutler.broker.operations.list import list_sources
 from sutler.broker.operations.remove import remove
 from sutler.core.access import Access
+from sutler.core.namespaces import Namespace
 from sutler.hosts.server_lists import HostServer
 from tests.broker.notes import Notes, refused
 from tests.console.owner import Page
@@ -125,7 +127,9 @@ async def test_access_is_shown_only_where_it_is_granted(app, owner, notes, agent
         pages = [(await owner.open(path)).text for path in ("/sources", "/sources/notes", "/sources/notes/edit")]
         assert not any(f"write {project}" in text or f"files in {project}" in text for text in pages)
         assert (f"write {other}" in pages[0]) == (f"write {other}" in pages[1]) == (project != other)
-    assert "a.example" not in str(pages)
+        listed = list_sources(app.broker, replace(agent, namespace=Namespace(manages_all=True)), "notes")
+        assert (listed["access"], "other_projects" in listed) == ({}, project != other)
+    assert "a.example" not in str(pages) and "asks" in list_sources(app.broker, agent, "notes")["grant"]
 
     shown = await review(owner, form := await edit_form(owner), write=".")
     assert f"+ write {agent.project}" in shown.text and f"It can change files in {agent.project}" in shown.text

@@ -13,6 +13,7 @@ from sutler.core.context import Door
 from sutler.core.data import Json
 
 ECHOES = ("verify", "restore", "crash")  # their failure is also that of the call or the add which met it
+WRITERS = ("fs.write", "results.save")  # the destination of their call is the file that they write
 # What differs between two failures of one cause: quoted text, a path or a URL's path, and any word with a digit.
 _PARTICULARS = re.compile(r"""(?<!\w)(['"`]).*?\1|(?<![:/])/[^\s/]\S*|[\w-]*\d[\w.-]*""")
 
@@ -40,9 +41,23 @@ class Entry(msgspec.Struct, frozen=True):
         return str(self.record.get("message") or str(code or "").replace("_", " ").capitalize())
 
     @property
+    def destination(self) -> str:
+        """Where a call went, unless `files` says so."""
+        return "" if self._has_written else str(self.record.get("destination") or "")
+
+    @property
     def files(self) -> list[str]:
+        written = [f"{self.record['destination']} was written"] if self._has_written else []
         more = [self.detail["more_files"]] if "more_files" in self.detail else []
-        return [*map(_file_text, self.detail.get("files", ())), *more]
+        return [*written, *map(_file_text, self.detail.get("files", ())), *more]
+
+    @property
+    def _has_written(self) -> bool:
+        return (
+            self.record.get("capability") in WRITERS
+            and self.record.get("status") == "ok"
+            and "destination" in self.record
+        )
 
 
 class Cause(msgspec.Struct):
@@ -51,9 +66,23 @@ class Cause(msgspec.Struct):
     newest: Entry
     count: int = 0
 
+    @property
+    def words(self) -> tuple[str, str]:
+        """What it is about, and the rest of a line. A reason that starts with that name does not repeat it."""
+        about, reason = str(self.newest.record.get("alias") or self.newest.sentence[1]), self.newest.reason
+        return about, reason.removeprefix(about) if reason.startswith(f"{about} ") else f": {reason}"
+
 
 def with_details(records: Iterable[Json], details: dict[str, Json]) -> list[Entry]:
     return [Entry(record, details.get(str(record.get("detail")), {})) for record in records]
+
+
+def without_repeats(entries: list[Entry]) -> list[Entry]:
+    """A request has a record of its own. That is left out beside the record of the call or the add that it stopped."""
+    stopped = {entry.record.get("reference") for entry in entries if entry.record.get("status") == "needs_approval"}
+    return [
+        one for one in entries if one.record.get("event") != "request" or one.record.get("reference") not in stopped
+    ]
 
 
 def searching(wanted: Filter, details: dict[str, Json]) -> Filter:

@@ -36,6 +36,11 @@ class CatalogEntry:
             self.parsed = hash(text), msgspec.convert(decode(text), Listing)
         return self.parsed[1]
 
+    def listing_when_saved(self) -> Listing:
+        """As its last add, edit or update found it. Any start or verify since then may have replaced `listing`."""
+        text = self._store.value("SELECT listing FROM saved_listings WHERE alias = ?", self.record.alias)
+        return msgspec.convert(decode(text), Listing) if text else self.listing
+
     @cached_property
     def capabilities(self) -> dict[str, Capability]:
         """By name, without those that the owner has switched off or that are not for the agent."""
@@ -167,6 +172,7 @@ class Catalog:
             if not replaced:
                 db.execute("INSERT INTO sources VALUES (NULL, ?, '', 0, '', 0, NULL, 0, 0)", (record.alias,))
             self._set(record.alias, restart=True, record=dumps(record.stored()), error=None)
+            db.execute("DELETE FROM saved_listings WHERE alias = ?", (record.alias,))
             self._put_listing(record.alias, listing, held)
         self.refresh()
         return _read_record(record.alias, replaced[0]) if replaced else None
@@ -178,6 +184,7 @@ class Catalog:
         with self._store.transaction():
             alias = stored.record.alias
             if self._store.value("SELECT generation FROM sources WHERE alias = ?", alias) == stored.generation:
+                self._store.rows("INSERT OR IGNORE INTO saved_listings SELECT * FROM listings WHERE alias = ?", alias)
                 self._put_listing(alias, listing, held)
         self.refresh()
 
@@ -214,8 +221,8 @@ class Catalog:
     def delete(self, alias: str) -> None:
         with self._store.transaction() as db:
             self._tick()
-            db.execute("DELETE FROM sources WHERE alias = ?", (alias,))
-            db.execute("DELETE FROM listings WHERE alias = ?", (alias,))
+            for table in ("sources", "listings", "saved_listings"):
+                db.execute(f"DELETE FROM {table} WHERE alias = ?", (alias,))
         self.refresh()
 
     def _shows(self, stored: CatalogEntry, context: Context) -> bool:

@@ -23,9 +23,9 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 def snapshot(broker: Broker, alias: str) -> Snapshot:
-    """Of a connected source, as it is stored now."""
+    """Of a connected source, as its last add, edit or update left it."""
     stored = broker.catalog.sources[alias]
-    record, tools = stored.record, {tool.name: fingerprint(tool) for tool in tools_of(stored.listing)}
+    record, tools = stored.record, {tool.name: fingerprint(tool) for tool in tools_of(stored.listing_when_saved())}
     return Snapshot(record.version, masked(record.destination), broker.connector(record.kind).contents(record), tools)
 
 

@@ -14,6 +14,7 @@ from sutler.broker.catalog import CatalogEntry
 from sutler.broker.reasons import Fault, reason_text
 from sutler.core.context import Door
 from sutler.core.data import Json
+from sutler.core.errors import Code
 from sutler.storage.details import Details
 
 IN_A_ROW = 3  # failures of unclear cause, before the source is blamed
@@ -21,6 +22,7 @@ RECENT = 5  # calls that worked, after which earlier trouble is no longer told
 READ_BYTES = 8 << 20  # of the audit's end
 CHANGES = ("add", "edit", "update")
 EVENTS = ("call", "verify", "crash", "restore", "secret", "login", *CHANGES)
+NOT_SENT = (Code.NEEDS_APPROVAL, Code.DENIED, Code.TOOL_OFF, Code.INVALID_ARGUMENTS, Code.UNDECLARED)
 
 
 class Condition(StrEnum):
@@ -122,12 +124,16 @@ class _History:
         self._trouble: Health | None = None
         self._mended: set[str] = set()  # the faults, capabilities and "verify" that a later record has put right
         self._was_called = False
+        self._was_probed = False  # and a probe worked
+        self._has_failed = False  # in a call, and not for a wrong request
         self._was_mended = False  # it has failed, and no call has worked since that was put right
         self._is_changed = False  # older calls were of another set-up
 
     def take(self, record: Json) -> bool:
         """Returns whether older records no longer matter."""
         event, is_ok = record["event"], record.get("status") == "ok"
+        if event == "call" and record.get("code") in NOT_SENT:
+            return False
         if self._is_stopped:
             return self._take_stop(record)
         if event == "verify" and is_ok:
@@ -144,6 +150,7 @@ class _History:
         elif event == "login" or (event == "secret" and record.get("status") == "set"):
             self._mended |= {Fault.KEY, Fault.ERROR, Fault.NOT_FOUND}
         elif event == "call" and is_ok:  # a probe
+            self._was_probed = True
             self._mended.add(str(record.get("capability")))
         return False
 
@@ -152,8 +159,13 @@ class _History:
             return self._trouble or Health(self._alias, Condition.NOT_STARTING)
         if self._worked:
             return self._from(self._worked[0], Condition.RECOVERED if self._trouble else Condition.WORKING)
-        is_new = self._is_changed and not self._was_called
-        return self._trouble or Health(self._alias, Condition.UNUSED if is_new else Condition.UNKNOWN)
+        if self._trouble:
+            return self._trouble
+        if self._is_changed and not self._was_called:
+            return Health(self._alias, Condition.UNUSED)
+        return Health(
+            self._alias, Condition.WORKING if self._was_probed and not self._has_failed else Condition.UNKNOWN
+        )
 
     def _take_success(self, record: Json) -> bool:
         if self._was_mended:
@@ -183,6 +195,7 @@ class _History:
 
     def _take_failure(self, record: Json) -> bool:
         fault = record.get("fault")
+        self._has_failed |= fault not in (None, Fault.REQUEST)
         if not fault or self._mended & {fault, record.get("capability")}:
             self._was_mended |= bool(fault) and not self._worked
             return False

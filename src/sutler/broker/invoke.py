@@ -96,18 +96,24 @@ class Invoker:
             failed = bool(result.get("isError"))
             answer = self._finish(target, result, FinishedCall(sent, arguments, failed), context, choose)
             notice = self._notices(context)
-            outcome = self._outcome(result, target, notice) if failed or "files" in notice else {"status": "ok"}
+            outcome = (
+                self._outcome(result, target, notice, context) if failed or "files" in notice else {"status": "ok"}
+            )
             if intent.destination:
-                outcome["destination"] = intent.destination
-            return bounding.with_notice(answer, notice) if notice else answer
+                outcome["destination"] = self._without_query(intent) if "?" in intent.url else intent.destination
+            return bounding.with_notice(answer, notice) if notice and not context.depth else answer
         except SutlerError as error:
             error.details |= (notice := self._notices(context))
-            outcome = self._outcome(error, target if intent else None, notice)
+            outcome = self._outcome(error, target if intent else None, notice, context)
             redact = self._runtime.secrets.redact
             error.message, error.next, error.details = redact([error.message, error.next, error.details])
             raise
         except asyncio.CancelledError:
             outcome = {"status": "cancelled"}
+            raise
+        except Exception as error:
+            failure = SutlerError(Code.INTERNAL, f"Sutler failed with {type(error).__name__}: {error}", "")
+            outcome = self._outcome(failure, None, {}, context)
             raise
         finally:
             self._audit(target or str(name), arguments, context, outcome, began)
@@ -130,6 +136,11 @@ class Invoker:
         async with lock(self._runtime.home.reconfiguring(alias)):  # or an add in progress would save over the note
             await self._runtime.store.write(note_files_given, catalog, self._runtime.secrets, alias, project)
 
+    def note_failure(self, error: SutlerError) -> Json:
+        from sutler.broker.reasons import note_error
+
+        return note_error(self._runtime, error)
+
     def work_folder(self, folder: Path, maker: str, context: Context, *, reads: bool) -> WorkFolder:
         return self._deliveries.work_folder(folder, maker, context, reads=reads)
 
@@ -147,7 +158,7 @@ class Invoker:
     def _notices(self, context: Context) -> Json:
         """They go with the answer that the agent reads, also when a script made the call that caused them."""
         if context.depth or context.door == Door.NATIVE:
-            return {}
+            return self._deliveries.notice(context) if context.door == Door.TRIGGER else {}  # only for Activity
         return self._deliveries.notice(context) | self._pool.restarts.notice(context) | self._planted.notice(context)
 
     async def _admit(self, target: Target, arguments: Json, context: Context) -> tuple[Intent, Json]:
@@ -321,18 +332,26 @@ class Invoker:
         self._runtime.store.write_soon(self._evidence.warn, target.record, warning)
         return warning
 
-    def _outcome(self, ending: Json | SutlerError, target: Target | None, notice: Json) -> Json:
-        """Keep a call's reason and files for the owner. Returns its outcome for the audit."""
-        runtime = self._runtime
-        files = runtime.secrets.redact({key: notice[key] for key in ("files", "more_files") if key in notice})
-        if not isinstance(ending, SutlerError) and not ending.get("isError"):
-            return {"status": "ok", "detail": runtime.details.keep(files)}
+    def _outcome(self, ending: Json | SutlerError, target: Target | None, notice: Json, context: Context) -> Json:
+        """Keep a call's reason and files for the owner. Returns its outcome for the audit, with the host's name."""
         from sutler.broker.reasons import note_error, note_result
+        from sutler.guard.requests import MAX_CLIENT_NAME
 
-        source = target.record if target and target.instance else None
+        runtime, source = self._runtime, target.record if target and target.instance else None
+        files = runtime.secrets.redact({key: notice[key] for key in ("files", "more_files") if key in notice})
         if isinstance(ending, SutlerError):
-            return note_error(runtime, ending, source, **files)
-        return note_result(runtime, ending, source, **files)
+            outcome = note_error(runtime, ending, source, **files)
+        elif ending.get("isError"):
+            outcome = note_result(runtime, ending, source, **files)
+        else:
+            outcome = {"status": "ok", "detail": runtime.details.keep(files)}
+        return outcome | (
+            {"client": runtime.secrets.redact(context.client)[:MAX_CLIENT_NAME]} if context.client else {}
+        )
+
+    def _without_query(self, intent: Intent) -> str:
+        """A query holds arguments. It is cut after redaction, so that no secret is cut in two."""
+        return str(self._runtime.secrets.redact(intent.destination)).partition("?")[0]
 
     def _audit(self, target: Target | str, arguments: Json, context: Context, outcome: Json, began: float) -> None:
         """Arguments and results are the user's data, and are left out."""

@@ -2,6 +2,7 @@
 
 from sutler.core.context import Door
 from sutler.core.data import Json
+from sutler.guard.description import HOSTS
 
 # By event and status, or else by event.
 SENTENCES = {
@@ -92,5 +93,8 @@ def sentence_of(record: Json) -> tuple[str, str, str]:
 def caller_of(record: Json) -> str:
     """Who made a call; empty for any other record."""
     caller = CALLERS.get(str(record.get("door")), "") if record.get("event") == "call" else ""
+    if record.get("door") in (Door.TOOL, Door.MOUNT, Door.NATIVE):
+        client = str(record.get("client", "")).lower()
+        caller = next((title for start, title in HOSTS.items() if caller and client.startswith(start)), caller)
     kind, _, token = str(record.get("host", "")).partition("/")[0].partition(":")
     return f"{caller} with the token {token}" if caller and kind == "token" else caller

@@ -3,7 +3,7 @@
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
 from sutler.broker.health import Health
-from sutler.broker.projects import follow
+from sutler.broker.projects import access_by_project, follow
 from sutler.core.access import Access
 from sutler.core.context import Context
 from sutler.core.data import Json
@@ -51,20 +51,23 @@ def source_summary(broker: Broker, stored: CatalogEntry, context: Context, mount
         "running": broker.pool.is_running(record.alias),
         "trust": "held" if stored.held else "owner" if record.imported else verdict,
         "sandbox": record.sandbox,
-        "access": record.access.shown(),
+        **_granted_access(broker, stored.record, context),
         "total": stored.total,
         "mounted": mounted,
     }
     optional = {"registry_name": record.registry_name, "error": stored.error, "verified_at": evidence.get("time")}
-    if context.namespace.manages_all:
-        everywhere = stored.record.grants_by_project | {stored.record.project: stored.record.access}
-        optional["other_projects"] = {
-            project: Access(access.read, access.write).shown()
-            for project, access in everywhere.items()
-            if access.folders and project != record.project
-        }
     shown |= {key: value for key, value in optional.items() if value}
     return shown | held_back(record.alias, stored.held) | warnings_about(broker, record, evidence)
+
+
+def _granted_access(broker: Broker, record: SourceRecord, context: Context) -> Json:
+    """What it has now, which after a revoke is less than it was added with. Only the owner sees other projects."""
+    (_, here), *others = access_by_project(
+        record, context.project, broker.runtime.home, broker.guard.is_granted
+    ).items()
+    shown: Json = {"access": here.shown()} if here else {"access": {}, "grant": "none here, so its next call asks"}
+    elsewhere = {project: Access(has.read, has.write).shown() for project, has in others if has and has.folders}
+    return shown | ({"other_projects": elsewhere} if elsewhere and context.namespace.manages_all else {})
 
 
 def held_back(alias: str, held: dict[str, str]) -> Json:

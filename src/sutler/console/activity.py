@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from sutler.audit.query import Filter, newest_first
-from sutler.broker.activity import Cause, causes_of, of_cause, searching, with_details
+from sutler.broker.activity import Cause, causes_of, of_cause, searching, with_details, without_repeats
 from sutler.console.request import PageRequest
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
@@ -118,7 +118,7 @@ async def page(request: PageRequest) -> Response:
     sources = [stored.record.alias for stored in request.broker.catalog.visible(request.context)]
     return request.page(
         "activity.html",
-        entries=with_details(records[:PAGE], details),
+        entries=without_repeats(with_details(records[:PAGE], details)),
         requests=_still_kept(request.broker.guard, records),
         causes=causes,
         cause=cause,

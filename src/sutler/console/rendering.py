@@ -51,7 +51,7 @@ def templates(redact: Callable[[Any], Any]) -> jinja2.Environment:
     environment.filters |= {
         "brief": lambda text, limit=160: summary(redact(str(text)), limit),
         "json": lambda value, indent=2: json.dumps(redact(value), indent=indent, ensure_ascii=False),
-        "for_owner": lambda text: wording.for_owner(str(text)),
+        "for_owner": lambda text: wording.for_console(str(text)),
         "pairs": lambda given: ", ".join(wording.pairs(redact(given))),
         "arguments": lambda schema: "\n".join(schema_text.arguments(mapping(redact(schema)))),
         "reach": lambda shown: prompts.reach(Access.from_shown(shown)),

@@ -34,7 +34,7 @@ from sutler.console.rendering import ROOT, root, templates, url
 from sutler.console.request import PageRequest
 from sutler.console.sessions import SESSION_SECONDS, Sessions, path_key
 from sutler.core.errors import Code, SutlerError
-from sutler.core.wording import for_owner
+from sutler.core.wording import for_console
 from sutler.net.asgi_server import AsgiServer
 
 Handler = Callable[[PageRequest], Awaitable[Response]]
@@ -167,7 +167,7 @@ class ConsoleSite:
     def _refusal(self, request: Request, error: SutlerError, status: int) -> Response:
         answer = self._app.runtime.secrets.redact(error.answer())
         if request.method != "GET":
-            return JSONResponse(answer | {key: for_owner(answer[key]) for key in ("message", "next")}, status)
+            return JSONResponse(answer | {key: for_console(answer[key]) for key in ("message", "next")}, status)
         page = self._templates.get_template("refusal.html").render(error=answer, outside=status in (401, 403))
         return HTMLResponse(page, status)
 

@@ -71,6 +71,7 @@ async def page(request: PageRequest) -> Response:
     stored, query, only = request.broker.catalog.sources, request.query("q"), request.query("only")
     found = [source for source in sources if KINDS.get(only, KINDS[""]).test(source)]
     found = [one for one in found if has_words(query, *_searched(one, stored.get(one["alias"])))]
+    found.sort(key=lambda source: source["health"] != "failed")
     return request.page(
         "sources.html",
         connected=[source for source in found if source.get("kind") != "builtin"],

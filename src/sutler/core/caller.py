@@ -88,6 +88,9 @@ class Caller(Protocol):
     async def note_files_given(self, alias: str, context: Context) -> None:
         """Record that this source is about to be called by code that has read files, so its data may hold them."""
 
+    def note_failure(self, error: SutlerError) -> Json:
+        """Keep the reason of a failure that was not a call's for the owner. Returns the fields for its audit record."""
+
     def work_folder(self, folder: Path, maker: str, context: Context, *, reads: bool) -> WorkFolder:
         """For an empty folder that the code named `maker` is about to run in. With `reads`, it shows the project."""
 

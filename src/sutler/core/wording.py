@@ -91,6 +91,16 @@ PERSON: Table = {
         "Try again" if found[1] == "R" else "try again"
     ),
 }
+# Options of the command line, as the fields of the console's forms.
+FIELDS: Table = {
+    r"`--data` (copies them in|names more)": r"“More of its data to copy in” \1",
+    r"`--sandbox --data (.+?)` gives it a copy": r"enter \1 under “More of its data to copy in”",
+    r"`--network` narrows that": "Enter them under “Hosts” to narrow that",
+    r"grant its folder with `--write`": "enter its folder under “Folders to write”",
+    r"`--no-sandbox` gives": "Leaving the sandbox gives",
+    r"with `sutler edit --set`": "in its settings",
+    r"Restore it with `--as ALIAS`": "Restore it under another alias",
+}
 
 
 def without_tools(text: str) -> str:
@@ -101,6 +111,11 @@ def without_tools(text: str) -> str:
 def for_owner(text: str) -> str:
     """As `without_tools`, and spoken to the owner."""
     return _reworded(without_tools(text), PERSON).strip()
+
+
+def for_console(text: str) -> str:
+    """As `for_owner`, with the fields of a form in place of options."""
+    return _reworded(for_owner(text), FIELDS)
 
 
 def pairs(given: Mapping[str, Any]) -> list[str]:

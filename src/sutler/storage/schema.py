@@ -29,7 +29,9 @@ STATE_SCHEMA: dict[str, list[Step]] = {
         CREATE TABLE listings (alias TEXT PRIMARY KEY, listing TEXT NOT NULL);
         CREATE TABLE catalog_clock (revision INTEGER NOT NULL);
         INSERT INTO catalog_clock VALUES (0);
-        """
+        """,
+        # What a source offered when it was saved, once it has listed something else.
+        "CREATE TABLE saved_listings (alias TEXT PRIMARY KEY, listing TEXT NOT NULL)",
     ],
     "console": [
         """CREATE TABLE console_links (

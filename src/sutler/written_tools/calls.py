@@ -160,10 +160,12 @@ class Calls(msgspec.Struct, frozen=True):
     def _admit(self, name: str, arguments: Any) -> None:
         if self.declared is not None and name not in self.declared:
             fields = {"alias": name.partition(".")[0][:64], "capability": name[:200], "host": self.context.host}
-            audit = self.run.runtime.audit
-            audit.record("call", **fields, status="error", code=Code.UNDECLARED, door=self.context.door)
             message = f"{name[:200]} is not declared: the tool may call {', '.join(self.declared) or 'nothing'}."
-            raise SutlerError(Code.UNDECLARED, message, "Add it to the tool's `capabilities`.")
+            error = SutlerError(Code.UNDECLARED, message, "Add it to the tool's `capabilities`.")
+            self.run.runtime.audit.record(
+                "call", **fields, **self.run.caller.note_failure(error), door=self.context.door
+            )
+            raise error
         if not isinstance(arguments, dict):
             raise SutlerError(Code.INVALID_ARGUMENTS, f"The arguments of {name[:200]} must be an object.", "Send one.")
         check_nesting(arguments, "The arguments value")

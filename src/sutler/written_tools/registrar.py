@@ -67,7 +67,7 @@ class ToolRegistrar:
             with self._calls("write", tool, context) as calls:
                 return await self._submit(stamped, calls)
         except SutlerError as error:
-            self._audit("write", tool, context, status=error.status, code=error.code)
+            self._audit("write", tool, context, **self._caller.note_failure(error))
             raise
 
     async def verify(self, name: str, context: Context) -> Json:

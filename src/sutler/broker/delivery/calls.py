@@ -43,7 +43,8 @@ class Deliveries:
         """Makes the call. What it made is then in the `notice` for this context."""
         record, instance = target.record, target.instance
         if not instance:  # a built-in may make calls of its own
-            return await send(target, arguments, context if context.depth else replace(context, outermost=context))
+            is_nested = context.depth and context.door != Door.TRIGGER
+            return await send(target, arguments, context if is_nested else replace(context, outermost=context))
         if not record.runs_code or record.as_in_host or context.door == Door.PROBE or context.is_test:
             return await send(target, arguments, context)
         if not instance.own_folders:
@@ -86,7 +87,7 @@ class Deliveries:
         return report.shown() if report else {}
 
     def _tell(self, context: Context, report: Report) -> None:
-        reader = context.outermost if context.depth else context  # nobody reads a trigger's answers
+        reader = context.outermost if context.depth and context.door != Door.TRIGGER else context
         if reader and (report.entries or report.advice):
             earlier = self._untold.get(id(reader))
             self._untold[id(reader)] = reader, report.merged(earlier[1] if earlier else None)

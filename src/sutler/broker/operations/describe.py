@@ -2,15 +2,12 @@
 
 from sutler.broker.broker import Broker
 from sutler.broker.operations.list import list_sources
-from sutler.broker.projects import access_by_project
 from sutler.broker.resolve import Target
 from sutler.broker.summaries import shown_origin
 from sutler.connectors.identifiers import REGISTRY_NAME
-from sutler.core.access import Access
-from sutler.core.context import Context, Door
+from sutler.core.context import Context
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
-from sutler.core.source import SourceRecord
 from sutler.core.tools import Group
 from sutler.discovery.catalog import libraries
 from sutler.guard.checks.settings import MASK, masked_settings
@@ -29,7 +26,6 @@ async def describe(broker: Broker, context: Context, name: str, part: str | None
         if record.imported:  # any of the owner's values may be a key
             settings = dict.fromkeys(settings, MASK)
         about = {"description": record.description, "settings": settings, "repairs": list(record.setup.repairs)}
-        about |= _granted_access(broker, context, record) if context.door == Door.CLI else {}
         return list_sources(broker, context, name) | about | {"evidence": broker.evidence.of(record)}
     if context.sees(name) and broker.builtins.groups(name):
         return list_sources(broker, context, name)
@@ -38,14 +34,6 @@ async def describe(broker: Broker, context: Context, name: str, part: str | None
     if REGISTRY_NAME.fullmatch(wanted := name.removeprefix("registry:").removeprefix("remote:")):
         return await _entry(broker, context, name, wanted)
     return _capability(broker, context, broker.resolver.resolve(name, context), part)
-
-
-def _granted_access(broker: Broker, context: Context, record: SourceRecord) -> Json:
-    """For the owner, in place of the access that it would ask for."""
-    here, *others = access_by_project(record, context.project, broker.runtime.home, broker.guard.is_granted).items()
-    elsewhere = {project: Access(access.read, access.write).shown() for project, access in others if access}
-    lacking = {"access": {}, "grant": "none here, so its next call asks"}
-    return {"other_projects": elsewhere} | ({} if here[1] else lacking)
 
 
 def _capability(broker: Broker, context: Context, target: Target, part: str | None) -> Json:

@@ -10,7 +10,7 @@ from sutler.cli.options import moment_option
 from sutler.cli.output import note, say
 from sutler.cli.running import opened
 from sutler.core.data import Json, encode
-from sutler.core.text import visible
+from sutler.core.text import summary, visible
 
 if TYPE_CHECKING:
     from sutler.broker.activity import Entry
@@ -35,7 +35,7 @@ async def log(
     from msgspec.structs import replace
 
     from sutler.audit.query import Filter, Follower, latest
-    from sutler.broker.activity import searching, with_details
+    from sutler.broker.activity import searching, with_details, without_repeats
 
     start = moment_option(since, "--since", past=True)
     async with opened(as_json) as run:
@@ -57,7 +57,8 @@ async def log(
             note("No record matches.")
         records += [record for record in follower.read() if record not in records[-1000:]] if follow else []
         while True:
-            for entry in (entries := entries_of(records) if records else []):
+            entries = entries_of(records) if records else []
+            for entry in entries if as_json else without_repeats(entries):
                 say(json.dumps(entry.record | entry.detail) if as_json else _lines(entry))
             if not follow:
                 break
@@ -71,7 +72,7 @@ def _lines(entry: "Entry") -> str:
     record = entry.record
     took = f"{record['ms']:,.0f} ms" if isinstance(record.get("ms"), int | float) else ""
     request = f"request {record['reference']}" if "reference" in record else ""
-    facts = [entry.caller and f"from {entry.caller}", took, request]
+    facts = [entry.caller and f"from {entry.caller}", summary(entry.destination, 120), took, request]
     said = "".join(entry.sentence) + (f" ({aside})" if (aside := ", ".join(filter(None, facts))) else "")
     when = str(record.get("time", ""))[:19].replace("T", " ")
     lines = [f"{when}  {said}. {entry.reason}".rstrip(), *(f"{'':23}{file}" for file in entry.files)]
@@ -86,5 +87,4 @@ def _show_causes(entries: list["Entry"]) -> None:
     if (total := sum(cause.count for cause in causes)) > len(causes):
         say(f"\n{total} failures, with {len(causes)} cause{'s' * (len(causes) > 1)}:")
         for cause in causes[:SHOWN_CAUSES]:
-            about = cause.newest.record.get("alias") or cause.newest.sentence[1]
-            say(visible(f"{cause.count:5}  {about}: {cause.newest.reason}", keep=""))
+            say(visible(f"{cause.count:5}  {''.join(cause.words)}", keep=""))
