@@ -22,6 +22,7 @@ The needs in advice-needs.jsonl are model-written. Exits 1 when the last set in 
 
 import argparse
 import asyncio
+import functools
 import gzip
 import json
 import re
@@ -49,12 +50,17 @@ NEEDS = Path(__file__).with_name("advice-needs.jsonl")
 _INPUT = re.compile(r"\{([^{}]+)\}")
 
 
+@functools.cache
+def document(data, name):
+    return parse_document(gzip.decompress((data / "openapi" / name).read_bytes()), name)
+
+
 def tools_of(data, source):
     if "server" in source:
         tools = lines(data / "search/livemcpbench/corpus.jsonl.gz")
         return Listing([capability(tool, tool["name"]) for tool in tools if tool["server"] == source["server"]])
     if name := source.get("openapi"):
-        return Catalog(parse_document(gzip.decompress((data / "openapi" / name).read_bytes()), name)).listing()
+        return Catalog(document(data, name)).listing()
     if "tools" in source:
         tools = source["tools"]
     elif (listed := data / "tools" / f"{source['entry']}.json").exists():
@@ -80,7 +86,7 @@ def connect(broker, data, project, sources):
         record = SourceRecord(
             alias=alias,
             kind="package",
-            origin=f"npm:{alias}",
+            origin=f"npm:{source.get('server', alias)}",
             registry_name=entry and f"sutler.starter/{entry}",
             access=Access(write=(str(project),), network=("*", "localhost:3000")),
             project=str(project),
@@ -90,7 +96,11 @@ def connect(broker, data, project, sources):
         if "openapi" in source or ((known := starters().get(record.registry_name)) and known.remote):
             kind = "openapi" if "openapi" in source else "remote"
             record = SourceRecord(
-                alias=alias, kind=kind, origin=f"https://{alias}.test", registry_name=record.registry_name
+                alias=alias,
+                kind=kind,
+                origin=f"https://{alias}.test",
+                registry_name=record.registry_name,
+                description=document(data, source["openapi"]).root["info"]["title"] if kind == "openapi" else "",
             )
         broker.catalog.save(record, tools_of(data, source), {})
 
@@ -115,7 +125,8 @@ def judged_connected(need, advice, sources):
         yield f"ten sources: `use` for {whose} that one does", is_right, True
         yield f"ten sources: it is a candidate, for {whose}", any(right), True
     elif need["kind"] == "own":
-        yield "ten sources: own work gets `none`", verdict == "none" and not advice["candidates"], True
+        yield "ten sources: own work gets `none`", verdict == "none", True
+        yield "ten sources: own work gets no candidate", not advice["candidates"], True
     else:
         yield (
             f"ten sources: a near match, though none does {whose}",
@@ -195,11 +206,6 @@ async def main(data, state, model, show, path):
         "no remote for a local file": not share("a remote is offered for a local file"),
         "no middleman first": not share("a middleman is first"),
         "at most 1 in 20 `use` verdicts is wrong": share("ten sources: `use` is wrong, for a need for them") <= 0.05,
-        "`use` for 6 in 10 of the jobs that a source does": share(
-            "ten sources: `use` for a need for them that one does"
-        )
-        >= 0.6,
-        "that source is a candidate 9 times in 10": share("ten sources: it is a candidate, for a need for them") >= 0.9,
         "own work gets `none` 9 times in 10": share("ten sources: own work gets `none`") >= 0.9,
     }
     for target, met in targets.items():

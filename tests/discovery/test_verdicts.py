@@ -285,6 +285,21 @@ async def test_a_tool_that_only_may_do_the_job_is_a_near_match_to_check_first(ma
     assert "harbour.create_permit" not in offered(await advice(broker, context, "create a QR code"))
 
 
+async def test_a_source_that_the_task_names_is_offered_by_any_of_its_names(make_broker, context):
+    broker = await make_broker([])
+    api = SourceRecord(alias="flows", kind="openapi", origin="https://x.test", description="Tideflow API: Of Jobs.")
+    broker.catalog.save(api, Listing([Capability("get_log", {"description": "Get the log of a step."})]), {})
+    connect(broker, "books", origin="npm:@acme/quillbase-mcp", find={"description": "Find a title."})
+    for task, expected in {
+        "why did the last step fail in Tideflow?": ["flows.get_log"],
+        "anything on owls in Quillbase?": ["books.find"],
+        "why did the last step fail in Jobs?": [],
+        "fix the bug in the Tideflow client": [],
+        "run the tests of the log step": [],
+    }.items():
+        assert offered(await advice(broker, context, task)) == expected, task
+
+
 async def test_a_written_library_is_used_only_for_one_of_its_jobs(make_broker, context, monkeypatch):
     broker, pillow = await make_broker(), libraries()["library:pillow"]
     monkeypatch.setattr(Program, "find", lambda *_: "/bin/true")

@@ -68,9 +68,13 @@ def legal_alias(name: str) -> str:
 def default_alias(scheme: str, target: str) -> str:
     """The most telling part of the name: `time` for mcp-server-time, `acme` for com.acme/mcp."""
     for part in _parts(scheme, target):
-        if telling := [word for word in re.findall(r"[a-z0-9]+", part.lower()) if word not in _FILLER]:
+        if telling := telling_words(part):
             return legal_alias("-".join(telling)[:24])
     return "api" if scheme == "openapi" else "source"
+
+
+def telling_words(name: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _FILLER]
 
 
 def unused(alias: str, taken: Container[str]) -> str:

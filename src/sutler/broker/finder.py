@@ -106,6 +106,10 @@ class Finder:
     def written_card(self, tool: str) -> Json | None:
         return self._capability_card(Hit(f"written.{tool}", "", 0, 0))
 
+    @property
+    def sources(self) -> Iterable[CatalogEntry]:
+        return self._sources.values()
+
     def source(self, alias: str) -> CatalogEntry | None:
         return self._sources.get(alias)
 

@@ -65,7 +65,8 @@ class Advisor:
     async def advise(self) -> Json:
         broker, finder, task = self._broker, self._finder, self._task
         named = named_products(task)
-        if is_own_work(task, product_names(named)):
+        sources = [name for stored in finder.sources for name in connected.names_in(task, stored)]
+        if is_own_work(task, product_names(named) + sources):
             return self._advice("none", [], "own")
         if not named and only_opens(task):
             return self._advice("none", [], "open")
@@ -81,7 +82,7 @@ class Advisor:
             return self._use(sure, offered)
         if matches[:1] != offered[:1]:
             return self._advice("none", [], "split")
-        near = usable[:NEAR_SOURCES]
+        near = usable[:NEAR_SOURCES] if matches or not looks_at_code(task) else []
         had = {one.entry for one in near}
         return _with_near(await self._from_elsewhere([found for found in offered if found.name not in had], api), near)
 

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sutler.broker.advice.known import CANNOT_WORK, by_entry, job_cosines
+from sutler.broker.aliases import default_alias, telling_words
 from sutler.broker.broker import Broker
 from sutler.broker.catalog import CatalogEntry
 from sutler.broker.finder import Finder
@@ -31,7 +32,7 @@ from sutler.discovery.search.messages import Hit
 from sutler.discovery.terms import spoken
 from sutler.guard.policy import covers
 
-SEARCHED, WEIGHED = 40, 5  # tools in all, and of one source
+SEARCHED, WEIGHED = 80, 5  # tools in all, and of one source
 TOOLS = 3  # that are shown of a source
 READ = 600  # characters of a tool, for the words of its source
 
@@ -44,6 +45,17 @@ class Usable(msgspec.Struct, frozen=True):
     cards: list[Json]
     entry: str = ""  # of the catalog, which it came from
     is_sure: bool = True  # otherwise it only may do the job
+
+
+def names_in(task: Task, stored: CatalogEntry) -> set[str]:
+    """The task's names for a source. They are its alias, or part of its package's name, its host or its title."""
+    record = stored.record
+    title = record.description.partition(":")[0] if record.kind == "openapi" else ""
+    scheme, _, target = record.location.partition(":")
+    name = default_alias(scheme, record.location if target.startswith("//") else target)
+    words = telling_words(f"{name} {title}")
+    runs = {"".join(words[at : at + length]) for at in range(len(words)) for length in (1, 2, 3)}
+    return task.proper_names & (runs | {_squashed(record.alias)})
 
 
 async def usable(
@@ -60,6 +72,10 @@ async def usable(
         tools = [one.tool.profile.name for one in (best, *others) if one.tool.profile.is_tool]
         if (is_sure or best.is_near) and (cards := _cards(broker, finder, task, name, tools)):
             found.append(Usable(cards, best.source.entry, is_sure))
+    for stored in finder.sources:  # search may find no tool of one that the task names
+        is_missed = stored.record.alias not in by_source and names_in(task, stored)
+        if is_missed and works_here(broker, task, stored) and (cards := best_tools(broker, finder, task, stored)):
+            found.append(Usable(cards, is_sure=False))
     return found + _standard(finder, task, matches)
 
 
@@ -148,7 +164,7 @@ def _source(finder: Finder, task: Task, name: str, entry: str, tools: list[Tool]
     about = f"{name} {stored.record.origin} {stored.record.description}" if stored else name + tools[0].description
     is_named = entry in named or any(_squashed(product) in _squashed(about) for product in product_names(named))
     if stored:
-        is_named |= _squashed(name) in task.proper_names or any(f"{_squashed(name)}." in url for url in task.urls)
+        is_named |= bool(names_in(task, stored)) or any(f"{_squashed(name)}." in url for url in task.urls)
     is_other = not is_named and max(named.values(), default=0) > AS_SUBJECT
     return Source(name, entry, tools, words | profile.names if profile else words, size or 1, is_named, is_other)
 

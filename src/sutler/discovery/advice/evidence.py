@@ -32,6 +32,7 @@ class Signs(msgspec.Struct, frozen=True):
     words: float  # the score by the words that it shares with the task
     known: float  # the share of the task's things that its source mentions anywhere
     is_catalogs_choice: float  # its source came from the entry that would be advised, or from one as good
+    is_named: float  # the task names its source
     other_name: float  # the task has a name that may be another product's
     other_subject: float  # the task's noun is one of its words, but of something unknown: "the price of copper"
     constant: float = 1.0
@@ -39,34 +40,36 @@ class Signs(msgspec.Struct, frozen=True):
 
 WITH_MODEL = Signs(
     closeness=4.4,
-    lead=3.9,
-    rivals=-6.4,
-    behind_source=-4.9,
+    lead=5.1,
+    rivals=-5.6,
+    behind_source=-6.4,
     behind_catalog=-4.2,
     size=-0.2,
-    words=0.5,
-    known=3.1,
-    is_catalogs_choice=2.1,
-    other_name=-1.5,
-    other_subject=-0.5,
-    constant=-0.6,
+    words=0.6,
+    known=2.8,
+    is_catalogs_choice=2.9,
+    is_named=0.9,
+    other_name=-1.6,
+    other_subject=-0.3,
+    constant=-1.2,
 )
 WITHOUT_MODEL = Signs(
     closeness=1.0,
-    lead=4.7,
-    rivals=-10.1,
-    behind_source=-1.1,
+    lead=5.5,
+    rivals=-7.9,
+    behind_source=-0.8,
     behind_catalog=-4.8,
     size=-0.1,
-    words=0.8,
+    words=0.7,
     known=4.5,
-    is_catalogs_choice=1.7,
-    other_name=-1.5,
+    is_catalogs_choice=2.4,
+    is_named=1.3,
+    other_name=-1.4,
     other_subject=0.0,
-    constant=-0.6,
+    constant=-1.3,
 )
-SURE, SURE_WITHOUT_MODEL = 1.0, 1.6  # the score that `use` needs, for at most 1 in 20 to be wrong
-NEAR, CONFLICT = -3.0, -1.5  # the score that a near match needs, and what a conflict adds to it
+SURE = 2.0  # the score that `use` needs, for at most 1 in 20 to be wrong
+NEAR, CONFLICT = -3.6, -1.5  # the score that a near match needs, and what a conflict adds to it
 MAX_LEAD, MAX_WORDS = 0.15, 3.0  # more tells nothing more
 AS_GOOD = 0.1  # an entry that scores this much less than the catalog's best does the job as well
 BY_CHANCE = 10  # the catalog's entry of this rank shows how close an unrelated tool gets
@@ -107,20 +110,20 @@ class Evidence(msgspec.Struct, frozen=True):
 
     @property
     def is_near(self) -> bool:
-        """With no model, a verb in common is not enough."""
-        return self.score >= NEAR and bool(self.tool.cosine or self.signs.known)
+        """A source that the task names always is. With no model, a verb in common is not enough."""
+        return self.source.is_named or (self.score >= NEAR and bool(self.tool.cosine or self.signs.known))
 
 
 def weigh(task: Task, sources: Sequence[Source], matches: list[Match], cosines: Mapping[str, float]) -> list[Evidence]:
     """The likeliest first. `matches` and `cosines` are of the catalog's entries; with no model there are no cosines."""
-    weights, sure = (WITH_MODEL, SURE) if cosines else (WITHOUT_MODEL, SURE_WITHOUT_MODEL)
+    weights = WITH_MODEL if cosines else WITHOUT_MODEL
     found = []
     for source, tool, signs in _signs(task, sources, matches, cosines):
         score = sum(weight * sign for weight, sign in zip(astuple(weights), astuple(signs), strict=True))
         # Only the model can tell that a coin has a "price of Ethereum" and no "price of copper".
         conflict = has_conflict(task, source, tool) or bool(signs.other_subject and not cosines)
         found.append(
-            Evidence(source, tool, signs, score + CONFLICT * conflict, conflict, score >= sure and not conflict)
+            Evidence(source, tool, signs, score + CONFLICT * conflict, conflict, score >= SURE and not conflict)
         )
     return sorted(found, key=lambda one: (not one.is_sure, -one.score))
 
@@ -167,6 +170,7 @@ def _signs(
             words=0,
             known=sum(word.weight for word in things if word in known) / (sum(word.weight for word in things) + 0.5),
             is_catalogs_choice=source.entry in chosen,
+            is_named=source.is_named,
             other_name=not source.is_named and _names_another(task, known),
             other_subject=not source.is_named and _is_on_another_subject(task, source, known),
         )

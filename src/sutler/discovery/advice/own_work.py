@@ -22,8 +22,9 @@ _IDENTIFIER = re.compile(  # getUser, get_user, call(), --flag
     r"(?<![\w./@-])(?:[a-z]{3,}[A-Z][a-z]\w*|_*[a-z]+_\w+|\w+\(\)|--[a-z][\w-]+)(?![\w/@]|\.\w)"
 )
 _QUESTION = re.compile(
-    r"^how (?:does|do i|to)\b|\bdifference between an? |\bwhat \w+ (?:does|means)\b|\bout why\b", re.IGNORECASE
+    r"^how (?:does|do i|to)\b|\bdifference between an? | what \w+ (?:does|means)\b|\bout why\b", re.IGNORECASE
 )
+_RUNS_TESTS = re.compile(r"(?:re)?run (?:all |the |our |my )+(?:[\w-]+ ){0,2}(?:tests|suite)\b", re.IGNORECASE)
 
 Phrase = list[Word]
 
@@ -36,7 +37,7 @@ def is_own_work(task: Task, products: Collection[str]) -> bool:
         return _writes_code(task)
     if task.words[0].text in ("summar", "summaris", "review") and _has_name(task) and not _speaks_of_code(task):
         return False  # "summarise the Wikipedia article" must first get it
-    if _verb_is(task, "thinking", "programming") or _QUESTION.search(task.plain):
+    if _verb_is(task, "thinking", "programming") or _QUESTION.search(task.plain) or _RUNS_TESTS.match(task.plain):
         return True
     if _is_looking(task):
         return False

@@ -143,8 +143,9 @@ class Task:
     @cached_property
     def proper_names(self) -> set[str]:
         """Each run of words with capitals in mid-sentence, as one word in lower case. A format is none."""
-        runs = re.findall(r"(?<=[^.!?] )[A-Z]\w+(?: [A-Z]\w+)*", self.plain)
-        return {run.replace(" ", "").lower() for run in runs if not any(w.is_format for w in read_words(f"a {run}"))}
+        runs = re.findall(r"(?<=[^.!?] )[a-z]{0,2}[A-Z]\w+(?: [A-Z]\w+)*", self.plain)
+        names = (run for run in runs if not any(word.is_format for word in read_words(f"a {run}")))
+        return {name.replace(" ", "").lower() for name in names} - vocabulary().common_names
 
     @cached_property
     def targets(self) -> list[Word]:
