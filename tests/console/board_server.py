@@ -21,6 +21,8 @@ def answer(method, params):
         return {"result": {"tools": TOOLS}}
     if method != "tools/call":
         return {"result": {}} if method == "ping" else {"error": {"code": -32601, "message": "Method not found"}}
+    if os.environ.get("BOARD_TOKEN") == "mistyped":
+        return {"result": {"content": [{"type": "text", "text": "Error: Bad credentials"}], "isError": True}}
     if params["name"] == "post":
         with open(FOLDER / "posts.txt", "a") as posts:
             print(params["arguments"]["line"], file=posts)

@@ -7,8 +7,10 @@ import pytest
 from msgspec.structs import replace
 from starlette.responses import JSONResponse, Response
 
+from sutler.broker.health import IN_A_ROW
 from sutler.broker.operations.add import add
 from sutler.core.errors import Missing, NeedsApproval, NeedsInput
+from sutler.core.results import text_of
 from sutler.core.source import SourceRecord
 from sutler.core.tool_rules import ToolRule
 from sutler.guard.waiting import WaitingAdds
@@ -70,6 +72,18 @@ async def test_a_key_that_a_server_refuses_keeps_its_card_and_can_be_replaced_be
     assert app.runtime.secrets.get(FAR.identity, "API_KEY") == "second-value"
     assert "did not accept" in guard.wait_for(FAR, [KEY], agent).message
     assert "far needs API_KEY again" in (await owner.open("/")).text
+
+
+async def test_a_wrong_key_that_shows_only_in_tool_errors_leads_to_where_it_is_replaced(app, agent, owner, board):
+    await owner.act((await owner.open("/sources/board")).form("secret"), name="BOARD_TOKEN", value="mistyped")
+    for _ in range(IN_A_ROW):
+        failed = await app.broker.invoker.call("board.key_length", {}, agent)
+    assert "sutler secret set board BOARD_TOKEN" in text_of(failed)
+    page = await owner.open("/sources/board")
+    assert "If a key is wrong, replace it. See" in page.text
+    replacing = await owner.open(next(link for link in page.links if "/keys/" in link))
+    await owner.act(replacing.form("secret"), value="right")
+    assert text_of(await app.broker.invoker.call("board.key_length", {}, agent)).splitlines()[0] == "5"
 
 
 async def test_several_keys_are_stored_together_or_not_at_all(app, agent, owner):

@@ -28,7 +28,7 @@ from sutler.core.context import MAX_DEPTH, Callee, Context, Door
 from sutler.core.data import Json
 from sutler.core.errors import Code, FinishedCall, NeedsInput, StartFailure, SutlerError
 from sutler.core.results import text_of
-from sutler.core.source import Capability, Intent, builtin_record
+from sutler.core.source import Capability, Intent, SourceRecord, builtin_record
 from sutler.runtime import Runtime
 from sutler.storage.locks import lock
 from sutler.tasks import Tasks
@@ -295,6 +295,8 @@ class Invoker:
         result, hint = clean, {}
         if target.record.runs_code and not target.record.as_in_host and (call.is_error or _opens_with_failure(result)):
             hint = _remedy(self._runtime, target, text_of(result)[:8000], call)
+        if failed and not hint:
+            hint = self._key_advice(target.record, text_of(result))
         if choose and not failed:
             result = bounding.selected(result, choose)
         if not (context.depth or context.door == Door.PROBE or target.source.pages_itself):
@@ -314,6 +316,16 @@ class Invoker:
         if hint and (failed or not context.depth):
             result = bounding.with_notice(result, hint)
         return bounding.marked(result, bounding.WARNING, mismatch) if mismatch else result
+
+    def _key_advice(self, record: SourceRecord, failure: str) -> Json:
+        """Many servers start with any key, and tell of a wrong one only in a tool's error."""
+        from sutler.core.failures import LOGIN_ADVICE, advice_for
+        from sutler.guard.waiting import command_for
+
+        if record.imported or not (record.runs_code or record.kind == "remote") or advice_for(failure) != LOGIN_ADVICE:
+            return {}
+        commands = [f"`{command_for(record.alias, item)}`" for item in self._guard().waiting.given(record)]
+        return {"next": f"If a key is wrong, ask the owner to run {' or '.join(commands)}."} if commands else {}
 
     def _mismatch(self, target: Target, result: Json) -> str | None:
         """A result that breaks its own outputSchema is evidence and a warning, and is still delivered."""
