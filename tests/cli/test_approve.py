@@ -84,4 +84,5 @@ async def test_an_add_that_waits_for_a_login_names_its_command_and_can_be_refuse
         left = sutler.on_terminal("approve", typed=[("Answer?", "")]).stdout
         assert "needs a login" in left and "`sutler login far`" in left and "Still waiting: 1." in left
         assert "Refused. `sutler login far`" in sutler.on_terminal("approve", typed=[("Answer?", "n")]).stdout
-        assert sutler.json("approvals")["secrets"] == []
+        assert (await refused(add(*adding))).code == "denied"
+        assert "Nothing waits" in sutler.on_terminal("status").stdout

@@ -108,6 +108,7 @@ class Guard:
         needs = policy.source_needs(self._autonomy, source, project) + self._fetch_needs(record, source, rules)
         action = actions.add_action(record, source, needs, project, self._autonomy)
         if (denied := self._denials_of_add(action, needs, rules, context)) or unmet(needs, rules, None, context):
+            self.waiting.check_not_refused(record, context)
             await self._approvals.obtain(action, context, denied)
         else:
             await write(self._approvals.spend_unneeded, action, context)

@@ -63,6 +63,12 @@ class WaitingAdds:
         wait = self.state(record)
         return bool(wait and wait.denied) or any(other.identity == record.identity for other in self.denied())
 
+    def check_not_refused(self, record: SourceRecord, context: Context) -> None:
+        """Before the owner is asked about an add. A new plan does not yet know that it needs what they refused."""
+        for other in () if is_owner_present(context) else self.denied():
+            if other.identity == record.identity and (missing := self.missing(other)):
+                raise refusal(record.alias, missing)
+
     def _open(self, record: SourceRecord, wait: Wait, context: Context) -> bool:
         """False if the owner has refused it. Their own add asks again, since they may have changed their mind."""
         if self.is_refused(record) and not is_owner_present(context):

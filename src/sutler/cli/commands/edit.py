@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sutler.cli.commands.sources import Alias, show_warnings
 from sutler.cli.options import hosts_option, json_option, pairs_option
 from sutler.cli.output import AsJson, explained, say, says_yes, show_error
+from sutler.cli.plain import counted
 from sutler.cli.running import Run, opened, require_terminal
 from sutler.cli.steps import DryRun, Yes, agree
 from sutler.core.data import Json
@@ -149,7 +150,7 @@ def show_difference(difference: "Difference") -> None:
 
 def show_edited(edited: Json) -> None:
     name = f"{edited['alias']} {edited['version']}".strip()
-    say(f"Changed {name}: {edited['total']} capabilities, sandbox: {edited['sandbox']}.")
+    say(f"Changed {name}: {counted(edited['total'], 'capability', 'capabilities')}, sandbox: {edited['sandbox']}.")
     show_warnings(edited)
 
 

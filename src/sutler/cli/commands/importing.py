@@ -9,6 +9,7 @@ import typer
 
 from sutler.cli.commands.edit import offer_sandbox
 from sutler.cli.output import note, say, says_yes, show_error
+from sutler.cli.plain import counted
 from sutler.cli.running import FAILED, Run, opened, reported, require_terminal, wait_for
 from sutler.cli.steps import Clients, DryRun, Yes, agree, chosen_hosts, short, show_outcome, show_plan
 from sutler.core.errors import SutlerError
@@ -200,5 +201,5 @@ async def _import(run: Run, candidate: "Candidate") -> str:
         note(f"{name} did not work, so it stays where it is.")
         show_error(error)
         return ""
-    say(f"Imported {name} as {answer['alias']}, with {answer['total']} capabilities.")
+    say(f"Imported {name} as {answer['alias']}, with {counted(answer['total'], 'capability', 'capabilities')}.")
     return str(answer["alias"])

@@ -6,6 +6,7 @@ import typer
 
 from sutler.cli.commands.secrets import ask_for_secret
 from sutler.cli.output import AsJson, note, reworded, say, show_json, warn
+from sutler.cli.plain import counted
 from sutler.cli.running import FAILED, NEEDS_OWNER, Run, opened
 from sutler.core.data import Json
 from sutler.core.errors import Code, Missing, SutlerError
@@ -107,7 +108,7 @@ def _show_items(items: list[Json]) -> None:
     """One line each, whatever a manifest or a server has put in a message."""
     width = max((len(item["name"]) for item in items), default=0)
     for item in items:
-        total = f"{item['total']} capabilities" if "total" in item else ""
+        total = counted(item["total"], "capability", "capabilities") if "total" in item else ""
         told = ", ".join(filter(None, [item.get("version"), total])) or reworded(item.get("message", ""))
         say(visible(f"{item['name']:<{width}}  {item['state'].replace('_', ' '):<14}  {told}".rstrip(), keep=""))
         held = f"`sutler approve {item['name']}` shows the tools that are held back." if item.get("held") else ""

@@ -93,7 +93,7 @@ def show_added(added: Json) -> None:
 
 
 def show_verified(alias: str, found: Json) -> None:
-    total = f", {found['total']} capabilities" if "total" in found else ""
+    total = f", {counted(found['total'], 'capability', 'capabilities')}" if "total" in found else ""
     say(f"{alias}: {found.get('verdict', found['status'])}{total}.")
     for probe in (found.get("evidence") or {}).get("probes", ()):
         say(f"  called {probe['tool']}: {'ok' if probe['ok'] else probe['error']}")
@@ -123,7 +123,8 @@ async def _set_mount(alias: str, as_json: bool, *, mounted: bool, prefixed: bool
     from sutler.broker.operations.edit import set_mount
 
     def present(done: Json) -> None:
-        say(f"Mounted the {done['total']} capabilities of {alias}." if mounted else f"Unmounted {alias}.")
+        total = counted(done["total"], "capability", "capabilities")
+        say(f"Mounted the {total} of {alias}." if mounted else f"Unmounted {alias}.")
         show_warnings(done)
 
     async with opened(as_json) as run:
