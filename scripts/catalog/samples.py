@@ -42,6 +42,13 @@ MEDIA = {".wav", ".mp3", ".ogg", ".flac", ".m4a", ".mp4", ".webm", ".mov", ".mkv
 def make(folder: Path) -> None:
     for name, text in TEXTS.items():
         (folder / name).write_text(text)
+    pdf = Canvas(str(folder / "long-table.pdf"))
+    for row in ("Brest", "7"), ("Dover", "6"):
+        for y, cells in (720, ("port", "height")), (700, row):
+            for x, text in zip((72, 200), cells, strict=True):
+                pdf.drawString(x, y, text)
+        pdf.showPage()
+    pdf.save()
     for name, pages in {"tides.pdf": ["Tide tables", "Brest 7"], "notes.pdf": ["Harbour notes"]}.items():
         pdf = Canvas(str(folder / name))
         for text in pages:

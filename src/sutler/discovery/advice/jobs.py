@@ -176,7 +176,8 @@ def names_another(task: Task, known: Collection[Word], *, handles_files: bool) -
             continue
         if word in known or any(other.is_format for other in own if other.is_name and other.phrase == word.phrase):
             continue
-        if word.phrase == 0 and own[0].text == "run":
+        is_method = handles_files and task.noun in known and not any(file.is_code for file in task.files)
+        if word.phrase == 0 and own[0].text == "run" and not is_method:  # as in "run a Welch t-test on a.csv"
             return True
         modifies = after and after in known and word.phrase == after.phrase and not after.is_format
         modifies = modifies and after and after.text not in vocabulary().of_places
