@@ -49,6 +49,16 @@ async def test_it_is_installed_once_with_hashes_and_deleted_with_its_last_source
     assert agent.prefixes() == []
 
 
+async def test_a_dependency_that_the_index_lists_only_once_gives_way_to_its_last_release(agent, index):
+    index.library("part", "1.0")
+    index.library("part", "1.1")
+    index.python("tool", metadata=["Requires-Dist: part"])
+    index.listed_once = "part-1.1"
+    assert (await agent.add("pypi:tool"))["status"] == "ok" and not index.listed_once
+    (prefix,) = agent.prefixes()
+    assert "part==1.0" in (agent.runtime.home.packages / prefix / "requirements.lock").read_text()
+
+
 async def test_a_restore_installs_the_same_version_again_if_its_files_are_gone(agent, index):
     index.python("tool")
     await agent.add("pypi:tool")

@@ -77,6 +77,7 @@ class Index:
         """With a `token`, every request needs it: as a bearer token, or as the password of any user."""
         self.files = {}  # by path
         self.asked = []
+        self.listed_once = ""  # a Python release, as NAME-VERSION, that is gone after its next listing
         self.open = threading.Event()  # while it is clear, downloads stall
         self.open.set()
         self._python = {}
@@ -142,6 +143,9 @@ class Index:
         name = path.strip("/").rpartition("/")[2]
         if path.startswith("/simple/") and name in self._python:
             page = {"meta": {"api-version": "1.1"}, "name": name, "files": self._python[name]}
+            if self.listed_once.startswith(f"{name}-"):
+                self._python[name] = [one for one in page["files"] if not one["filename"].startswith(self.listed_once)]
+                self.listed_once = ""
             return "application/vnd.pypi.simple.v1+json", json.dumps(page).encode()
         if path.startswith("/npm/") and (versions := self._npm.get(name := path.removeprefix("/npm/"))):
             page = {"name": name, "versions": versions, "dist-tags": {"latest": list(versions)[-1]}}

@@ -35,6 +35,7 @@ MAX_REPAIRS = 8
 NOTES = "sutler.json"
 NEEDS_PYTHON = re.compile(r"does not satisfy Python((?:[<>=!~]=?[\d.*]+(?:, ?)?)+)|requires Python ?([<>=]=?[\d.]+)")
 NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
+NO_VERSION = re.compile(r"there is no version of\s+([\w.-]+)==([\w.!+]*\w)")
 LOCKED = re.compile(r"^([\w.-]+)==(\S+)", re.MULTILINE)
 DEPENDENCY = re.compile(r"(?:depends? on|Because|versions? of|required for|[Ff]ailed to \w+) `?([A-Za-z0-9][\w.-]*\w)")
 OTHER_WHEELS = re.compile(r"only found wheels for .* with the following Python \w+ tags?: (.*)")
@@ -115,11 +116,11 @@ async def pinned_environment(
     label = label or " ".join(lines) or "python"
     context.check_dependencies(Requirement(line).name for line in lines)
 
-    async def make(prefix: Path) -> None:
+    async def make(prefix: Path, without: Sequence[str] = ()) -> None:
         allowed = TreeStore(context.runtime.home).get(tree) if tree else DependencyTree()
         versions = ",".join(filter(None, [python, allowed.python]))
         async with context.prefixes.scratch() as wheels:
-            found = await _resolve(context, lines, versions, before, label, wheels, allowed)
+            found = await _resolve(context, [*lines, *without], versions, before, label, wheels, allowed)
             interpreter, pinned, lock = found.python, found.indexes, _held_to(allowed, found) if tree else found.lock
             for release, source in found.built.items():  # so that it can be built again from the same source
                 lock = lock.replace(f"{release} \\\n", f"{release} \\\n    --hash={source} \\\n") if source else lock
@@ -130,7 +131,13 @@ async def pinned_environment(
             if lock.strip():
                 exact = {f"{name}=={version}": pinned[name] for name, version in LOCKED.findall(lock) if name in pinned}
                 words = ["pip", "sync", *options, *_links(context, wheels), prefix / "requirements.lock"]
-                await uv(context, f"Installing {label}", *words, pinned=exact)
+                try:
+                    await uv(context, f"Installing {label}", *words, pinned=exact)
+                except InstallFailure as failure:
+                    # For some minutes after a release, only some of a mirror's servers list it.
+                    if not (gone := NO_VERSION.search(failure.output)) or tree or len(without) == MAX_REPAIRS:
+                        raise
+                    return await make(prefix, [*without, f"{gone[1]}!={gone[2]}"])
         if compiled:
             argv = [interpreter.path, "-I", "-S", "-W", "ignore", "-c", COMPILE, Environment(prefix).libraries]
             await context.run_installer(f"Compiling {label}", argv, prefix.parent, {})
