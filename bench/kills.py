@@ -184,10 +184,9 @@ class Kills:
         with self._start("approve", reference, **ends) as process:
             shown = b""
             while b"[y" not in shown:
-                assert _has_output(process.stdout, PATIENCE_SECONDS), shown
-                piece = process.stdout.read(65536)
-                assert piece, shown
-                shown += piece
+                assert _has_output(master, PATIENCE_SECONDS), shown
+                shown += os.read(master, 65536)
+            assert process.stdout.read(65536)  # the request, which was printed before the question
             os.write(master, b"y\n")
             killed = self._kill("approve", process, lambda seconds: _has_output(process.stdout, seconds))
             acknowledged = bool(process.stdout.read())

@@ -73,9 +73,6 @@ def test_an_installed_sutler_runs_the_demo(sutler, installer, form, version):
     assert all(said in demo.stdout for said in ("(npm:", "Ada Lovelace", "(pypi:", "Removed excel."))
     with zipfile.ZipFile(re.search(r"The workbook is (.+) \(", demo.stdout)[1]) as workbook:
         assert b"<f>B1+B2</f>" in workbook.read("xl/worksheets/sheet1.xml")
-    transcript = (ROOT / "README.md").read_text().partition("```console\n")[2].partition("```")[0]
-    assert transcript and transcript in (ROOT / "README.zh.md").read_text()
-    assert re.sub(r"sandbox: \w+", "", transcript) in re.sub(r"sandbox: \w+", "", demo.stdout)
     assert "plan-with-ready-tools" in subprocess.run([program, "skill", "list"], **options).stdout
     assert not sutler.state.exists() or not (sutler.state / "packages").exists()
     if version == "3.15":

@@ -1,8 +1,9 @@
-"""docs/tutorial.md works as printed: its files are saved, its commands run, and each line shown does appear."""
+"""The tutorial and the README work as printed: files are saved, commands run, and each line shown does appear."""
 
 import re
 import shlex
 import subprocess
+import zipfile
 
 import pytest
 
@@ -59,3 +60,14 @@ def test_the_published_server_works_as_shown(sutler):
     sutler.allow_installs()
     (step,) = [(language, block) for language, block in BLOCKS if DOWNLOADS in block]
     follow(sutler, [step])
+
+
+@pytest.mark.heavy
+def test_the_readmes_need_ends_in_a_workbook(sutler):
+    sutler.allow_installs()
+    transcript = (ROOT / "README.md").read_text(encoding="utf-8").partition("```console\n")[2].partition("```")[0]
+    assert transcript in (ROOT / "README.zh.md").read_text(encoding="utf-8")
+    here = transcript.replace("/home/ada/site", str(sutler.project)).replace("sandbox: bubblewrap", "sandbox: …")
+    follow(sutler, [("console", here)])
+    with zipfile.ZipFile(sutler.project / "budget.xlsx") as workbook:
+        assert b"<f>B1+B2</f>" in workbook.read("xl/worksheets/sheet1.xml")

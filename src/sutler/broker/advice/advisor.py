@@ -32,7 +32,7 @@ NEAREST, NEAR_MISS = 2, 0.15
 _BROWSING = re.compile(r"\b(?:browser|screenshot|click|page|console)\b", re.IGNORECASE)
 NEXT = {
     "own": "This is your own work: it needs no tool.",
-    "open": "Use your own file tools. If you have none, the built-in fs.read reads a text file.",
+    "open": "Use your own file tools. If you have none, fs.read reads a file and shell.run lists a folder.",
     "use": "Call it with capability_invoke; capability_describe gives its schema.",
     "near": "First check {}: you have it already, and it is a near match that may not do the job. If "
     "capability_describe shows that it or another tool of its source does, use that and add nothing. If not:",
