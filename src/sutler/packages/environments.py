@@ -137,7 +137,8 @@ async def pinned_environment(
                     # For some minutes after a release, only some of a mirror's servers list it.
                     if not (gone := NO_VERSION.search(failure.output)) or tree or len(without) == MAX_REPAIRS:
                         raise
-                    return await make(prefix, [*without, f"{gone[1]}!={gone[2]}"])
+                    await make(prefix, [*without, f"{gone[1]}!={gone[2]}"])
+                    return
         if compiled:
             argv = [interpreter.path, "-I", "-S", "-W", "ignore", "-c", COMPILE, Environment(prefix).libraries]
             await context.run_installer(f"Compiling {label}", argv, prefix.parent, {})

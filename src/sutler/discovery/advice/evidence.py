@@ -68,7 +68,7 @@ WITHOUT_MODEL = Signs(
     other_subject=0.0,
     constant=-1.3,
 )
-SURE = 2.0  # the score that `use` needs, for at most 1 in 20 to be wrong
+SURE, SURE_WITHOUT_MODEL = 2.0, 2.5  # the score that `use` needs, for at most 1 in 20 to be wrong
 NEAR, CONFLICT = -3.6, -1.5  # the score that a near match needs, and what a conflict adds to it
 MAX_LEAD, MAX_WORDS = 0.15, 3.0  # more tells nothing more
 AS_GOOD = 0.1  # an entry that scores this much less than the catalog's best does the job as well
@@ -116,14 +116,14 @@ class Evidence(msgspec.Struct, frozen=True):
 
 def weigh(task: Task, sources: Sequence[Source], matches: list[Match], cosines: Mapping[str, float]) -> list[Evidence]:
     """The likeliest first. `matches` and `cosines` are of the catalog's entries; with no model there are no cosines."""
-    weights = WITH_MODEL if cosines else WITHOUT_MODEL
+    weights, sure = (WITH_MODEL, SURE) if cosines else (WITHOUT_MODEL, SURE_WITHOUT_MODEL)
     found = []
     for source, tool, signs in _signs(task, sources, matches, cosines):
         score = sum(weight * sign for weight, sign in zip(astuple(weights), astuple(signs), strict=True))
         # Only the model can tell that a coin has a "price of Ethereum" and no "price of copper".
         conflict = has_conflict(task, source, tool) or bool(signs.other_subject and not cosines)
         found.append(
-            Evidence(source, tool, signs, score + CONFLICT * conflict, conflict, score >= SURE and not conflict)
+            Evidence(source, tool, signs, score + CONFLICT * conflict, conflict, score >= sure and not conflict)
         )
     return sorted(found, key=lambda one: (not one.is_sure, -one.score))
 
