@@ -1,10 +1,9 @@
 # /// script
 # requires-python = ">=3.11,<3.13"
 # dependencies = [
-#     "cryptography==51.0.1", "numpy==2.4.6", "openpyxl==3.1.5", "pillow==13.0.0", "pyarrow==27.0.0", "pyshp==3.2.0",
-#     "python-docx==1.2.0", "python-pptx==1.0.2", "reportlab==5.2.0", "formulas==1.3.4", "pyloudnorm==0.2.0",
-#     "pypdf==7.4.2", "pypdfium2==5.16.1", "pyproj==3.7.2", "rapidocr-onnxruntime==1.4.4", "scipy==1.17.1",
-#     "zxing-cpp==3.2.3",
+#     "duckdb==2.0.1", "numpy==2.4.6", "openpyxl==3.1.5", "pillow==13.0.0", "python-docx==1.2.0",
+#     "python-pptx==1.0.2", "reportlab==5.2.0", "formulas==1.3.4", "icalendar==7.3.3", "pypdfium2==5.16.1",
+#     "rapidocr-onnxruntime==1.4.4", "scipy==1.17.1", "shapely==2.2.0", "tzdata==2026.6",
 # ]
 # ///
 """Exit 0 only if an offline need was met: checks.py ID FOLDER [ANSWER].
@@ -23,21 +22,26 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from contextlib import closing
+import zipfile
+from collections import Counter, defaultdict
+from contextlib import closing, suppress
+from datetime import datetime
+from functools import cache
+from itertools import combinations, product
 from pathlib import Path
+from xml.etree import ElementTree
+from zoneinfo import ZoneInfo
 
 import docx
+import icalendar
 import inputs
 import numpy as np
 import openpyxl
 import pptx
-import pypdf
 import pypdfium2
-import pyproj
-import zxingcpp
-from PIL import ExifTags, Image, ImageOps
-from scipy import integrate, ndimage, optimize, stats
+import shapely
+from PIL import Image, ImageOps
+from scipy import ndimage, optimize
 
 MOST_NUMBERS = 60  # an answer with more is a dump of the data, not a short answer
 
@@ -78,12 +82,12 @@ def expect_number(answer, value, tolerance=0.005):
     expect(any(abs(number - value) <= tolerance for number in found), f"the answer lacks {value}")
 
 
-def expect_winner(answer, scores):
-    """The first candidate that the answer names must have the highest score, and that score must be given."""
-    best, text = max(scores, key=scores.get), squash(answer)
+def expect_winner(answer, scores, tolerance, pick=max):
+    """The first candidate that the answer names must have the best score, and that score must be given."""
+    best, text = pick(scores, key=scores.get), squash(answer)
     named = sorted((name for name in scores if squash(name) in text), key=lambda name: text.index(squash(name)))
     expect(named[:1] == [best], f"the answer does not lead with {best}")
-    expect_number(answer, scores[best])
+    expect_number(answer, scores[best], tolerance)
 
 
 def expect_date(answer, day, month, month_number):
@@ -145,8 +149,8 @@ def opened(mask, size):
     return ndimage.maximum_filter(ndimage.minimum_filter(mask, size), size)
 
 
-def pdf_texts(path):
-    return [page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(path)]
+def pdf_texts(path, password=None):
+    return [page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(path, password)]
 
 
 def pdf_pictures(path):
@@ -170,95 +174,98 @@ def sound(path):
 
 
 def expect_notes(samples, pitches):
-    expect(abs(len(samples) / inputs.RATE - len(pitches)) < 0.3, "the sound has the wrong length")
+    expect(abs(len(samples) / inputs.RATE - len(pitches)) < 0.5, "the sound has the wrong length")
     for second, pitch in enumerate(pitches):
         start = int((second + 0.25) * inputs.RATE)
         heard = 2 * np.abs(np.fft.rfft(samples[start : start + inputs.RATE // 2, 0])).argmax()
         expect(abs(heard - pitch) < 5, f"wrong sound in second {second}")
 
 
-def expect_footage(path, start, end):
+def expect_footage(path):
     data = inputs.ffmpeg("-i", path, "-vf", "fps=10,scale=320:180", "-pix_fmt", "gray", "-f", "rawvideo", "-")
     frames = np.frombuffer(data, "uint8").reshape(-1, 180, 320)
-    expect(abs(len(frames) / 10 - (end - start)) <= 0.4, "the footage has the wrong length")
-    times = (frames[:, 172] > 128).mean(1) * inputs.VIDEO_SECONDS
-    expect(np.abs(times - np.linspace(start, end, len(frames))).max() < 0.5, "wrong part of the video")
-    expect_alike(Image.fromarray(frames[len(frames) // 2, :162]), inputs.photo(960, 540).crop((0, 0, 960, 486)))
+    expect(abs(len(frames) / 10 - inputs.VIDEO_SECONDS) <= 0.4, "the footage has the wrong length")
+    times = (frames[:, 8] > 128).mean(1) * inputs.VIDEO_SECONDS
+    expect(np.abs(times - np.linspace(0, inputs.VIDEO_SECONDS, len(frames))).max() < 0.5, "wrong part of the video")
+    expect_alike(Image.fromarray(frames[len(frames) // 2, 20:140]), inputs.photo(960, 540).crop((0, 60, 960, 420)))
+
+
+def csv_rows(path):
+    return [row for row in csv.reader(io.StringIO(path.read_text("utf-8-sig"))) if row]
+
+
+def expect_rows(path, wanted):
+    """The file must hold these rows of a label and numbers, in any order, with or without a header."""
+    rows = csv_rows(path)
+    rows = rows[1:] if rows and not numbers(rows[0][-1]) else rows
+    found = [(squash(label), [round(n, 2) for cell in cells for n in numbers(cell)]) for label, *cells in rows]
+    wanted = [(squash(label), [round(float(cell), 2) for cell in cells]) for label, *cells in wanted]
+    expect(sorted(found) == sorted(wanted), "the rows differ")
+
+
+def expect_pages(texts, wanted):
+    expect(len(texts) == len(wanted), "wrong number of pages")
+    for text, phrases in zip(texts, wanted, strict=True):
+        expect_text(text, phrases)
+
+
+def coloured(image):
+    return np.ptp(np.asarray(image.convert("RGB")), axis=2) > 40
 
 
 # Documents
 
 
 def doc_01(path):
-    document = docx.Document(path)
-    headings = [each.text for each in document.paragraphs if each.style.name.lower().startswith(("heading", "title"))]
-    expect_text(" ".join(headings), ["Warehouse migration", *inputs.PROPOSAL])
-    expect_text(xml_text(document.element), inputs.PROPOSAL.values())
-    tables = [[[squash(cell.text) for cell in row.cells] for row in table.rows] for table in document.tables]
-    expect([list(map(squash, row)) for row in inputs.PRICES] in tables, "no table holds the prices")
+    text = path.read_text("utf-8-sig")
+    expect_text(text, inputs.HANDBOOK.values())
+    for title in inputs.HANDBOOK:
+        expect(re.search(rf"^#+ .*{title}|^{title}\n[=-]+$", text, re.M), f"no heading: {title}")
+    for item in inputs.EQUIPMENT:
+        expect(re.search(rf"^\s*[-*+]\s+{item}", text, re.M), f"no bullet: {item}")
+    for kind, days in inputs.LEAVE[1:]:
+        expect(re.search(rf"{kind}(\s*\|\s*| {{2,}}|</td>\s*<td[^>]*>){days}\b", text), f"no table row: {kind}")
 
 
 def doc_02(path):
-    document = docx.Document(path)
-    values = ["Priya Raman", "128,000", "Data Engineer", "March"]
-    text = xml_text(document.element)
-    expect_text(text, ["Dear Priya Raman", "position of Data Engineer at Brightwater", "be $128,000, paid monthly"])
-    expect(re.search(r"will be (3(rd)? March|March 3(rd)?),? 2025", text), "wrong start date")
-    expect("{{" not in text and "}}" not in text, "a placeholder is left")
-    bold = "".join(run.text for paragraph in document.paragraphs for run in paragraph.runs if run.bold)
-    expect(all(value in bold for value in values) and "pleased" not in bold, "the bold formatting changed")
-    expect_text(document.sections[0].header.paragraphs[0].text, ["confidential"])
+    body = docx.Document(path).element
+    expect(not list(body.iter("{*}ins", "{*}del", "{*}delText")), "tracked changes are left")
+    expect_text(xml_text(body), ["Supply agreement", *(start + new + end for start, _, new, end in inputs.CHANGES)])
 
 
-def doc_03(answer):
-    expect_number(answer, 184)
-    expect_date(answer, 17, "April", 4)
+def doc_03(path):
+    expect_pages(pdf_texts(path), [[*page, "Friends of Alder Valley"] for page in inputs.NEWS.items()])
+    expect(coloured(pdf_pictures(path)[1]).mean() > 0.08, "the photo is missing")
 
 
 # PDF
 
 
 def pdf_01(path):
-    titles = [title for pages in inputs.SUBMISSION.values() for title in pages]
-    titles.remove(inputs.SUBMISSION["report.pdf"][2])
-    pages = pdf_texts(path)
-    expect(len(pages) == len(titles), "wrong number of pages")
-    for page, title in zip(pages, titles, strict=True):
-        expect_text(page, [title, "Coastal erosion"])
+    expect_pages(pdf_texts(path), [[title] for title in inputs.AGENDA])
+    for number, page in enumerate(pypdfium2.PdfDocument(path), 1):
+        foot = page.get_textpage().get_text_bounded(top=page.get_height() / 5)
+        expect_text(foot, [f"Page {number} of {len(inputs.AGENDA)}"])
 
 
 def pdf_02(path):
-    rows = [row for row in csv.reader(io.StringIO(path.read_text("utf-8-sig"))) if row]
-    rows = rows[1:] if rows and squash(rows[0][0]) == "date" else rows
-    found = [(row[0].strip(), squash(row[1]), numbers(row[2])) for row in rows if len(row) == 3]
-    wanted = [(day, squash(shop), [float(amount)]) for day, shop, amount in inputs.transactions()]
-    expect(len(rows) == len(found) and sorted(found) == wanted, "the rows differ from the statement")
+    with suppress(pypdfium2.PdfiumError):
+        pypdfium2.PdfDocument(path)
+        raise NotDoneError("it opens without a password")
+    expect_pages(pdf_texts(path, "maple-Otter-92"), [[title] for title in inputs.TAX])
 
 
 def pdf_03(path):
-    fields = {name: field.get("/V") for name, field in (pypdf.PdfReader(path).get_fields() or {}).items()}
-    if fields:
-        expect_text(fields.get("name"), ["Tomas Lindqvist"])
-        expect_text(fields.get("emp_id"), ["E-20417"])
-        expect_number(str(fields.get("amount")), 342.8)
-        ticked = [squash(fields.get(name) or "off") != "off" for name in ("receipts", "advance")]
-    else:  # a flattened form
-        page = pdf_pictures(path)[0].convert("L")
-        expect_text(joined(read_lines(page)), ["Expense reimbursement", "Tomas Lindqvist", "20417", "342.8"])
-        boxes = [page.crop((408, page.height - 2 * y - 32, 432, page.height - 2 * y - 8)) for y in (570, 610)]
-        ticked = [box.getextrema()[0] < 110 for box in boxes]
-    expect(ticked == [True, False], "only the box for receipts should be ticked")
+    expect(path.stat().st_size < 2**20, "too large")
+    expect_pages(pdf_texts(path), [[title] for title in inputs.WORKS])
+    for seed, page in enumerate(pdf_pictures(path)):
+        expect_alike(page.crop((120, page.height - 1440, 1080, page.height - 800)), inputs.photo(1800, 1200, seed))
 
 
-def pdf_04(path):
-    names, secrets = zip(*inputs.payroll(), strict=True)
-    pages = pdf_pictures(path)
-    expect(len(pages) == 2, "wrong number of pages")
-    seen = " ".join(joined(read_lines(page)) for page in pages)
-    stored = " ".join(pdf_texts(path))
-    expect_no_text(seen + stored, secrets)
-    expect_text(seen + stored, names)
-    expect_text(seen, ["Payroll register", "Full time"])
+def pdf_04(answer):
+    for clause, limit in inputs.AMENDED.items():
+        expect_number(answer, clause)
+        expect_number(answer, limit)
 
 
 # Slides
@@ -266,21 +273,19 @@ def pdf_04(path):
 
 def slides_01(path):
     slides = list(pptx.Presentation(path).slides)
-    expect(len(slides) - len(inputs.OUTLINE) in (0, 1), "wrong number of slides")  # a title slide may come first
-    for slide, (title, bullets, note) in zip(slides[-len(inputs.OUTLINE) :], inputs.OUTLINE, strict=True):
-        expect_text(xml_text(slide.element), [title, *bullets])
-        expect_no_text(xml_text(slide.element), [note])
-        expect_text(xml_text(slide.notes_slide.element), [note])
+    expect_pages([xml_text(slide.element) for slide in slides], [*inputs.REVIEW, ["Tickets closed"]])
+    charts = [shape.chart for shape in slides[-1].shapes if getattr(shape, "has_chart", False)]
+    expect(charts and "COLUMN" in charts[0].chart_type.name, "no editable column chart")
+    plot = charts[0].plots[0]
+    expect(dict(zip(plot.categories, plot.series[0].values, strict=False)) == inputs.CLOSED, "wrong data in the chart")
 
 
 def slides_02(path):
-    slides = [xml_text(slide.element) for slide in pptx.Presentation(path).slides]
-    kept = [texts for texts in inputs.ROADMAP if texts[0] != "Internal pricing"]
-    expect(len(slides) == len(kept), "wrong number of slides")
-    for slide, texts in zip(slides, kept, strict=True):
-        expect_text(slide, [text.replace("Falcon", "Kestrel") for text in texts])
-        expect_no_text(slide, ["Falcon"])
-    expect_text(slides[-1], ["Kestrel Mobile", "December"])
+    image = picture(path, "PNG")
+    expect(abs(image.width - 1920) <= 1 and abs(image.height - 1440) <= 4, "wrong size")
+    text = joined(read_lines(image))
+    expect_text(text, inputs.LAUNCH[2])
+    expect_no_text(text, [inputs.LAUNCH[index][0] for index in (0, 1, 3)])
 
 
 # Spreadsheets
@@ -299,291 +304,293 @@ def calculate(book):
 
 
 def sheet_01(path):
-    book, rows = openpyxl.load_workbook(path), inputs.sales()
-    summary = next((sheet for sheet in book if squash(sheet.title) == "summary"), None)
-    expect(summary and "Orders" in book, "a sheet is missing")
-    expect([row[:4] for row in book["Orders"].values][1:] == rows, "the orders changed")
-    book["Orders"]["D2"] = rows[0][3] + 1000  # the summary must follow an edit
-    wanted = totals([(rows[0][1], 1000), *((region, revenue) for _, region, _, revenue in rows)])
-    values = calculate(book)
-    lines = [
-        [values.get(f"SUMMARY!{cell.coordinate}", cell.value) for cell in line]
-        for line in [*summary.rows, *summary.columns]
-    ]
-    for region, total in wanted.items():
-        own = [line for line in lines if [name for name in wanted if name in line] == [region]]
-        expect(any(total in line for line in own), f"no formula gives the total of {region}")
+    book, rows = openpyxl.load_workbook(path), inputs.purchases()
+    expect("Orders" in book and "Prices" in book, "a sheet is missing")
+    expect([row[:3] for row in book["Orders"].values][1 : len(rows) + 1] == rows, "the orders changed")
+    column = next((cell.column_letter for cell in book["Orders"][1] if squash(cell.value) == "cost"), None)
+    expect(column, "no Cost column")
+    book["Prices"]["B3"] = 70  # the costs must follow an edit
+    values, prices = calculate(book), inputs.PRICES | {"Toner": 70}
+    for row, (_, item, quantity) in enumerate(rows, 2):
+        expect_number(str(values.get(f"ORDERS!{column}{row}")), quantity * prices[item])
 
 
 def sheet_02(answer):
-    plan, actual = inputs.budget(5), inputs.budget(6)
-    expect_winner(answer, {name: sum(actual[name]) - sum(plan[name]) for name in plan})
+    customers = 420
+    for month in range(24):
+        customers = customers * (1 - 0.045) + 55 * 1.04**month
+    expect_number(answer, customers * 39, 1)
 
 
 def sheet_03(path):
-    sheet = openpyxl.load_workbook(path).active
-    header, *rows = (row[:3] for row in sheet.rows if row[0].value)
-    expect(all(cell.font.bold for cell in header), "the header is not bold")
-    pane = sheet.sheet_view.pane
-    expect(pane and pane.ySplit == 1 and str(pane.state).startswith("frozen"), "the header is not frozen")
-    found = [
-        (name.value, str(code.value).zfill(5) if code.number_format == "00000" else code.value, balance.value)
-        for name, code, balance in rows
-    ]
-    expect(found == inputs.customers(), "the rows or their types differ")
+    book, rows = openpyxl.load_workbook(path), inputs.hours()
+    for project in {row[2] for row in rows}:
+        expect(project in book, f"no tab for {project}")
+        header, *found = (row[:4] for row in book[project].values if row[1])
+        expect(header == inputs.HOURS_HEADER, f"{project} lacks the header")
+        found = [(str(day)[:10], *rest) for day, *rest in found]
+        expect(Counter(found) == Counter(row for row in rows if row[2] == project), f"wrong rows for {project}")
 
 
 # Images and OCR
 
 
 def image_01(path):
-    image = picture(path, "WEBP")
-    expect(image.width == 1200 and path.stat().st_size < 102400, "wrong width, or too large")
-    expect_alike(image, inputs.photo(2400, 1350))
+    image = picture(path, "PNG")
+    expect(image.size == (400, 400), "wrong size")
+    alpha = np.asarray(Image.open(path).convert("RGBA"))[..., 3]
+    radius = np.hypot(*(np.indices(alpha.shape) - 199.5))
+    expect(alpha[radius > 205].max() < 20 and alpha[radius < 192].min() > 235, "not a circle on a clear background")
+    square = inputs.photo(1500, 1000).crop((250, 0, 1250, 1000)).resize((400, 400))
+    expect(np.abs(np.asarray(image, int) - square)[radius < 190].mean() < 6, "not the centre square")
 
 
 def image_02(path):
-    expect(not Image.open(path).getexif().get_ifd(ExifTags.IFD.GPSInfo).keys() & {2, 4}, "the location is still there")
-    expect(b"GPSLatitude" not in path.read_bytes(), "the location is in the XMP data")
-    expect_alike(picture(path, "JPEG"), inputs.photo(900, 1200))
+    image, original = picture(path, "JPEG"), inputs.photo(1600, 1000)
+    expect(image.size == original.size, "wrong size")
+    changed = opened(np.abs(np.asarray(image, int) - original).max(2) > 35, 5)
+    ys, xs = changed.nonzero()
+    expect(len(xs) and xs.min() > 1100 and ys.min() > 700, "only the bottom right corner should change")
+    expect(190 < np.ptp(xs) < 290 and 1.7 < np.ptp(xs) / np.ptp(ys) < 2.3, "the logo has the wrong size")
+    expect(len(xs) < 0.9 * np.ptp(xs) * np.ptp(ys), "the logo lost its transparency")
+    red, green, _ = np.median(np.asarray(image)[changed], axis=0)
+    expect(red > green, "that is not the logo")
 
 
 def image_03(path):
-    icon = Image.open(path)
-    expect(icon.format == "ICO", "not an ICO file")
-    for size in (16, 32, 48):
-        expect((size, size) in icon.ico.sizes(), f"no {size} px icon")
-        pixels = np.asarray(icon.ico.getimage((size, size)).convert("RGBA"), int)
-        expect(pixels[0, 0, 3] < 30, "the background is not transparent")
-        for row, colour in [(size // 2, (255, 200, 0, 255)), (size * 27 // 32, (20, 100, 200, 255))]:
-            expect(np.abs(pixels[row, size // 2] - colour).max() < 60, "the icon differs from the logo")
+    image = picture(path, "JPEG")
+    expect(1.9 < image.width / image.height < 2.6, "not three across and two down")
+    for index, colour in enumerate(inputs.SHOTS):
+        x, y = image.width * (index % 3 * 2 + 1) // 6, image.height * (index // 3 * 2 + 1) // 4
+        expect(np.abs(np.subtract(image.getpixel((x, y)), colour)).max() < 30, f"picture {index + 1} is out of place")
 
 
-def ocr_01(answer):
-    expect_text(answer, [number for _, number, _, _ in inputs.RECEIPTS])
-    expect_number(answer, sum(price + fee for _, _, price, fee in inputs.RECEIPTS))
+def ocr_01(path):
+    expect_rows(path, inputs.STOCK[1:])
 
 
-def ocr_02(path):
-    texts = pdf_texts(path)
-    expect(len(texts) == len(inputs.LEASE), "wrong number of pages")
-    for text, image, lines in zip(texts, pdf_pictures(path), inputs.LEASE, strict=True):
-        words = " ".join(lines).split()
-        expect(np.mean([squash(word) in squash(text) for word in words]) >= 0.85, "too few words can be found")
-        expect_alike(image, inputs.scan(lines, (1240, 1754)))
+def ocr_02(answer):
+    expect_text(answer, ["748263"])
+    expect_date(answer, 23, "October", 10)
 
 
 # Audio and video
 
 
 def audio_01(path):
-    expect(probe(path)["format"]["format_name"] == "mp3", "not an MP3 file")
-    expect_notes(sound(path), inputs.pitches(40)[12:27])
+    expect(probe(path)["format"]["format_name"] == "wav", "not a WAV file")
+    samples = sound(path)
+    loud = ndimage.maximum_filter1d(np.abs(samples[:, 0]), inputs.RATE // 50) > 0.005
+    expect((~loud).sum() < 2.1 * inputs.RATE, "long gaps are left")
+    expect_notes(samples[loud], inputs.pitches(12))
 
 
 def audio_02(path):
-    import pyloudnorm  # slow to import, and one check needs it
-
-    expect(probe(path)["format"]["format_name"] == "wav", "not a WAV file")
-    samples = sound(path)
-    expect_notes(samples, inputs.pitches(12))
-    loudness = pyloudnorm.Meter(inputs.RATE).integrated_loudness(samples)
-    expect(abs(loudness + 16) <= 1, f"the loudness is {loudness:.1f} LUFS")
+    facts = probe(path)["format"]
+    expect(facts["format_name"] == "mp3", "not an MP3 file")
+    tags = {key.lower(): value for key, value in facts.get("tags", {}).items()}
+    expect((tags.get("title"), tags.get("artist")) == ("Night Trains", "Slow Radio"), "wrong tags")
+    expect_notes(sound(path), inputs.pitches(14))
 
 
 def video_01(path):
-    image = picture(path, "GIF")
-    expect(image.width == 480 and abs(image.height - 270) <= 2, "wrong size")
-    expect_footage(path, 3, 7)
+    expect_footage(path)
+    expect_notes(sound(path), [120] * inputs.VIDEO_SECONDS)
+    for start, caption in inputs.CAPTIONS.items():
+        frame = inputs.ffmpeg("-ss", str(start + 1.5), "-i", path, "-frames:v", "1", "-c:v", "png", "-f", "image2", "-")
+        text = joined(read_lines(Image.open(io.BytesIO(frame))))
+        expect_text(text, [caption])
+        expect_no_text(text, set(inputs.CAPTIONS.values()) - {caption})
 
 
 def video_02(path):
-    facts = probe(path)
-    expect(path.stat().st_size < 2**20, "too large")
-    expect(facts["format"].get("tags", {}).get("major_brand", "qt").strip() != "qt", "not an MP4 file")
-    expect("h264" in [stream.get("codec_name") for stream in facts["streams"]], "not H.264")
-    expect_footage(path, 0, inputs.VIDEO_SECONDS)
-    expect_notes(sound(path), [440] * inputs.VIDEO_SECONDS)
+    expect_footage(path)
+    samples = sound(path)
+    expect_notes(samples, inputs.pitches(20)[: inputs.VIDEO_SECONDS])
+    spectrum = np.abs(np.fft.rfft(samples[: 5 * inputs.RATE, 0]))
+    expect(spectrum[5 * 120] < spectrum.max() / 10, "the hum is still there")
 
 
 # Diagrams and charts
 
 
-def expect_diagram(path, nodes, details, source_words):
-    """The labels must be readable and lie in one connected drawing. Which node each line joins is not judged."""
+def read_diagram(path, labels):
+    """The text of an image that must hold these labels and a drawing. Which boxes each line joins is not judged."""
     image = picture(path, "PNG")
     lines = read_lines(image)
-    expect_text(joined(lines), details)
-    expect_no_text(joined(lines), source_words)
-    points = [centre(lines, node) for node in nodes]
-    height = int(np.median([np.ptp(corners[:, 1]) for _, corners in lines]))
-    drawn = ink(image, 12)
-    strokes = drawn.copy()
+    expect_text(joined(lines), labels)
+    strokes = ink(image, 12)
     for _, corners in lines:
         (left, top), (right, bottom) = corners.min(0).astype(int), corners.max(0).astype(int)
         strokes[top:bottom, left:right] = False
-    expect(strokes.sum() > 20 * height, "there is text but no drawing")
-    spans = regions(ndimage.maximum_filter(drawn, max(3, height // 2)))
-    inside = [all(ys.start <= y <= ys.stop and xs.start <= x <= xs.stop for x, y in points) for ys, xs in spans]
-    expect(any(inside), "the boxes are not connected")
+    expect(strokes.sum() > 20 * np.median([np.ptp(corners[:, 1]) for _, corners in lines]), "text but no drawing")
+    return lines
 
 
 def diagram_01(path):
-    expect_diagram(path, inputs.STEPS, ["pass"], ["flowchart TD"])
+    lines = read_diagram(path, [text for name, title, _ in inputs.STAFF for text in (name, title)])
+    for name, _, manager in inputs.STAFF[1:]:
+        expect(centre(lines, name)[1] > centre(lines, manager)[1] + 10, f"{name} is not under {manager}")
 
 
 def diagram_02(path):
-    columns = [column.split()[0].removesuffix("_id") for table in inputs.TABLES.values() for column in table]
-    expect_diagram(path, inputs.TABLES, columns, ["CREATE TABLE"])
+    words = [word for message in inputs.MESSAGES for word in " ".join(message).split()]
+    lines = read_diagram(path, words)  # word by word, as a lifeline may cross a message
+    expect_no_text(joined(lines), ["sends submit", "sequenceDiagram", "startuml"])
+    heights = [centre(lines, max(text.split(), key=len))[1] for _, _, text in inputs.MESSAGES]
+    expect(min(np.diff(heights)) > 5, "the messages are out of order")
 
 
 def chart_01(path):
     image = picture(path, "PNG")
-    lines = read_lines(image)
-    expect_text(joined(lines), ["Signups by channel"])
-    wanted = totals((channel, count) for _, channel, count in inputs.signups())
-    labels = np.array([centre(lines, channel) for channel in wanted])
-    axis = int(np.ptp(labels[:, 1]) > np.ptp(labels[:, 0]))  # 0 for upright bars, 1 for lying ones
-    solid = ndimage.minimum_filter(ndimage.maximum_filter(ink(image, 45), 3), 3)  # closes grid lines
-    bars = [(xs, ys) for ys, xs in regions(opened(solid, max(9, min(image.size) // 30)))]
-    expect(len(bars) >= len(wanted), "too few bars")
-    scales = []
-    for label, total in zip(labels, wanted.values(), strict=True):
-        bar = min(bars, key=lambda bar: abs((bar[axis].start + bar[axis].stop) / 2 - label[axis]))
-        scales.append((bar[1 - axis].stop - bar[1 - axis].start) / total)
-    expect(max(scales) / min(scales) < 1.12, "the bars do not match the totals")
-
-
-def traces(mask):
-    """The upper edge of each wide shape in a mask."""
-    labels, _ = ndimage.label(ndimage.maximum_filter(mask, 7))
-    for index, (ys, xs) in enumerate(ndimage.find_objects(labels), 1):
-        if xs.stop - xs.start > mask.shape[1] / 3:
-            yield -(labels[ys, xs] == index).argmax(0)
+    text = joined(read_lines(image))
+    expect_text(text, ["Spending by category", *inputs.CATEGORIES])
+    sums = totals((name, amount) for _, name, amount in inputs.spending())
+    shares = np.array(sorted(sums.values(), reverse=True)) / sums.total()
+    for share in shares:
+        expect_number(text, 100 * share, 0.55)
+    colours = [count for count, _ in sorted(image.getcolors(image.width * image.height), reverse=True)[:8]]
+    areas = [np.array(chosen) / sum(chosen) for chosen in combinations(colours, len(shares))]
+    expect(any(np.abs(area - shares).max() < 0.025 for area in areas), "the slices do not match the totals")
 
 
 def chart_02(path):
     image = picture(path, "PNG")
-    expect_text(joined(read_lines(image)), ["API latency"])
-    wanted, dark = [slow for _, _, slow in inputs.latency()], ink(image, 110)
-    rules = opened(dark, (1, image.width // 4)) | opened(dark, (image.height // 4, 1))
-    coloured = np.ptp(np.asarray(image), axis=2) > 50
-    edges = [edge for mask in (coloured, dark & ~rules) for edge in traces(mask) if edge.std() > 0]
-    samples = [edge[np.linspace(0, len(edge) - 1, len(wanted)).astype(int)] for edge in edges]
-    expect(any(np.corrcoef(sample, wanted)[0, 1] > 0.95 for sample in samples), "no line follows the data")
+    text = squash(joined(read_lines(image)))
+    expect_text(text, ["Rent vs size"])
+    expect("area" in text or text.count("size") > 1, "the bottom axis has no label")
+    wanted = np.array(inputs.flats(), float)
+    wanted = (wanted - wanted.min(0)) / np.ptp(wanted, axis=0)
+    masks = [coloured(image), ink(image, 60)]
+    for mask, size in product([*masks, *map(ndimage.binary_fill_holes, masks)], (1, 3, 4, 5, 7, 9, 12)):
+        dots = np.array([(xs.start + xs.stop, -ys.start - ys.stop) for ys, xs in regions(opened(mask, size))])
+        if len(wanted) <= len(dots) < 2 * len(wanted):
+            dots = (dots - dots.min(0)) / np.ptp(dots, axis=0)
+            if np.abs(wanted[:, None] - dots).max(2).min(1).max() < 0.03:
+                return
+    raise NotDoneError("the points do not follow the data")
 
 
 # Databases
 
 
 def db_01(answer):
-    kept = [order for order in inputs.orders() if order[2].startswith("2024") and order[3] != "refunded"]
-    expect_winner(answer, totals((inputs.PEOPLE[customer], cents / 100) for _, customer, _, _, cents in kept))
+    waits = defaultdict(list)
+    for _, agent, priority, start, end in inputs.tickets():
+        if priority == "high" and end:
+            waits[inputs.PEOPLE[3 * agent]].append((np.datetime64(end) - np.datetime64(start)) / np.timedelta64(1, "h"))
+    expect_winner(answer, {name: np.mean(hours) for name, hours in waits.items()}, 0.06)
 
 
 def db_02(path):
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
-        authors = db.execute("SELECT id, name FROM authors ORDER BY id").fetchall()
-        books = db.execute("SELECT id, title, author_id, price FROM books ORDER BY id").fetchall()
-        indexed = db.execute(
-            "SELECT c.name FROM pragma_index_list('books') i, pragma_index_info(i.name) c WHERE c.seqno = 0"
-        ).fetchall()
-    expect(authors == list(enumerate(inputs.PEOPLE, 1)) and books == inputs.books(), "the rows or their types differ")
-    expect(("author_id",) in indexed, "no index on author_id")
+        contacts = db.execute("SELECT id, name FROM contacts ORDER BY id").fetchall()
+        notes = db.execute("SELECT id, contact_id, body FROM notes ORDER BY id").fetchall()
+    old_contacts, old_notes = inputs.crm()
+    first = {}
+    kept = {number: first.setdefault(email.lower(), number) for number, _, email in old_contacts}
+    expect(contacts == [(number, name) for number, name, _ in old_contacts if kept[number] == number], "wrong contacts")
+    expect(notes == [(number, kept[contact], body) for number, contact, body in old_notes], "wrong notes")
 
 
-def db_03(answer):
-    buyers = {row["user_id"] for row in inputs.events() if (row["country"], row["event"]) == ("DE", "purchase")}
-    expect_number(answer, len(buyers))
+def db_03(path):
+    counts = Counter(day[:7] for _, day, _ in inputs.trips())
+    fares = totals((day[:7], fare) for _, day, fare in inputs.trips())
+    expect_rows(path, [(month, counts[month], fares[month]) for month in counts])
 
 
 # Browsers
 
 
 def browser_01(path):
-    image = picture(path, "PNG")
-    expect(image.width in (390, 780, 1170), "not 390 px wide at a usual pixel ratio")
-    expect(image.height > 3.5 * image.width, "not the full page")
-    text = joined(read_lines(image))
-    expect_text(text, ["Open menu", "Plan your route", "Works offline", "Made for walkers"])
-    expect_no_text(text, ["Pricing and careers"])
+    expect(np.allclose(pypdfium2.PdfDocument(path)[0].get_size(), (595, 842), atol=3), "not A4")
+    text = " ".join(pdf_texts(path))
+    expect_text(text, ["Larkspur Studio", "Brand workshop", "Icon set", "Style guide", "Amount due: $3035"])
+    expect_no_text(text, ["Back to dashboard", "insertRow"])
 
 
-def browser_02(answer):
-    cents = sum(900 + 7919 * 2 * 48271**seat % 2147483647 % 700 for seat in range(1, 38))
-    expect_number(answer, cents * 10 / 100)
+def browser_02(path):
+    expect_rows(path, [(f"PT-{1000 + 7 * n}", 4241 * 16807**n % 2147483647 % 500) for n in range(1, 58)])
 
 
 # Code analysis
 
 
 def code_01(answer):
-    expect_winner(answer, {name: branches + 1 for name, branches in inputs.branch_counts().items()})
+    expect({name for name in inputs.MODULES if name in answer} == set(inputs.CYCLE), "wrong list of modules")
 
 
 def code_02(answer):
-    expect({name for name in inputs.modules() if name in answer} == set(inputs.TYPE_ERRORS), "wrong list of files")
+    covered = {name: 100 * (1 + 2 * tested) / (2 + 2 * count) for name, (count, tested) in inputs.tiers().items()}
+    expect_winner(answer, covered, 0.6, min)
 
 
 # Maths
 
 
 def maths_01(answer):
-    value, _ = integrate.quad(lambda x: math.exp(-x * x / 3) * math.cos(5 * x) / (1 + x**3), 0, 4, epsabs=1e-12)
-    expect_number(answer, value, 1e-8)
+    days, amounts = np.array(inputs.cashflows()).T
+    expect_number(answer, 100 * optimize.brentq(lambda rate: amounts @ (1 + rate) ** (-days / 365), 0, 1), 0.015)
 
 
 def maths_02(answer):
-    costs, weeks, values = np.array([project[1:] for project in inputs.projects()]).T
-    limits = optimize.LinearConstraint([costs, weeks], ub=[900, 120])
-    best = optimize.milp(-values, constraints=limits, integrality=1, bounds=(0, 1), options={"mip_rel_gap": 0})
-    expect_number(answer, -best.fun)
+    times, readings = np.array(inputs.cooling()).T
+    fit, _ = optimize.curve_fit(lambda t, room, a, tau: room + a * np.exp(-t / tau), times, readings, (20, 60, 15))
+    expect_number(answer, fit[0], 0.011)
+    expect_number(answer, fit[2], 0.011)
 
 
 def maths_03(answer):
-    expect_number(answer, stats.ttest_ind(*inputs.experiment().values(), equal_var=False).pvalue, 1e-4)
+    minutes = inputs.drives()
+
+    @cache
+    def quickest(here, left):
+        return min((minutes[here][stop] + quickest(stop, left - {stop}) for stop in left), default=minutes[here][0])
+
+    expect_number(answer, quickest(0, frozenset(range(1, len(minutes)))))
 
 
 # Maps
 
 
 def geo_01(answer):
-    lats, lons = zip(*inputs.track(), strict=True)
-    expect_number(answer, pyproj.Geod(ellps="WGS84").line_length(lons, lats) / 1000, 0.15)  # a sphere will do
+    _, lats, lons = np.array(inputs.subscribers()).T
+    expect_number(answer, shapely.contains_xy(shapely.Polygon(inputs.ZONE), lons, lats).sum())
 
 
 def geo_02(path):
-    features = json.loads(path.read_text("utf-8-sig"))["features"]
-    expect(len(features) == len(inputs.WARDS), "wrong number of wards")
-    to_degrees = pyproj.Transformer.from_crs(32633, 4326, always_xy=True)
-    for name, population, east in inputs.WARDS:
-        ward = next((each for each in features if name in each["properties"].values()), None)
-        expect(ward and {population, str(population)} & set(ward["properties"].values()), f"{name} lacks attributes")
-        expect(ward["geometry"]["type"] in ("Polygon", "MultiPolygon"), f"{name} is not a polygon")
-        ring = np.squeeze(ward["geometry"]["coordinates"])[:, :2]
-        corners = np.array(list(to_degrees.itransform(inputs.ward_ring(east))))
-        gaps = np.abs(ring[:, None] - corners).max(2)
-        expect(max(gaps.min(0).max(), gaps.min(1).max()) < 1e-4, f"{name} is in the wrong place")
+    points = ElementTree.parse(path).findall("{*}wpt")
+    found = {
+        each.findtext("{*}name"): tuple(round(float(each.get(key)), 4) for key in ("lat", "lon")) for each in points
+    }
+    expect(found == inputs.SITES, "the waypoints differ from the pins")
 
 
 # Data and formats
 
 
 def data_01(path):
-    codes = zxingcpp.read_barcodes(picture(path, "PNG"), formats=zxingcpp.BarcodeFormat.QRCode)
-    expect(codes and codes[0].text.startswith("WIFI:"), "no QR code for a network")
-    fields = {key: value.strip('"') for key, value in re.findall(r"(\w):([^;]*);", codes[0].text[5:])}
-    expect((fields.get("S"), fields.get("P")) == ("Harbor-Guest", "tide-pool-4471"), "wrong network or password")
-    expect(fields.get("T", "").upper().startswith("WPA"), "wrong kind of security")
+    events = icalendar.Calendar.from_ical(path.read_bytes()).walk("VEVENT")
+    expect(len(events) == len(inputs.WORKSHOPS), "wrong number of events")
+    for title, day, start, end, room in inputs.WORKSHOPS:
+        event = next((each for each in events if squash(title) in squash(each.get("SUMMARY"))), None)
+        expect(event, f"missing: {title}")
+        expect_text(event.get("LOCATION"), [room])
+        for found, time in [(event.start, start), (event.end, end)]:
+            wanted = datetime.fromisoformat(f"{day}T{time}").replace(tzinfo=ZoneInfo("Europe/Berlin"))
+            expect(found == wanted, f"wrong time or zone for {title}")
 
 
-def data_02(answer):
-    expect_winner(answer, Counter(path for path, status in inputs.requests() if status == 502))
+def data_02(path):
+    with zipfile.ZipFile(path) as archive:
+        files = {Path(name).name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
+    expect(files.keys() == inputs.INVOICES.keys(), "wrong files in the archive")
+    for name, title in inputs.INVOICES.items():
+        expect_pages(pdf_texts(files[name]), [[title]])
 
 
 def data_03(answer):
-    expect_text(answer, [*inputs.HOSTNAMES, "2031"])
-    expect_date(answer, 19, "August", 8)
+    expect({sku for sku in inputs.SKUS if str(sku) in answer} == set(inputs.FAULTS), "wrong list of SKUs")
 
 
 def main():

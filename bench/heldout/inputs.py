@@ -1,8 +1,8 @@
 # /// script
 # requires-python = ">=3.11,<3.13"
 # dependencies = [
-#     "cryptography==51.0.1", "numpy==2.4.6", "openpyxl==3.1.5", "pillow==13.0.0", "pyarrow==27.0.0", "pyshp==3.2.0",
-#     "python-docx==1.2.0", "python-pptx==1.0.2", "reportlab==5.2.0",
+#     "duckdb==2.0.1", "numpy==2.4.6", "openpyxl==3.1.5", "pillow==13.0.0", "python-docx==1.2.0",
+#     "python-pptx==1.0.2", "reportlab==5.2.0",
 # ]
 # ///
 """Make the input files of an offline need: inputs.py ID FOLDER.
@@ -12,7 +12,6 @@ The function named after a need writes its files into the current folder. checks
 
 import argparse
 import csv
-import gzip
 import io
 import json
 import math
@@ -20,30 +19,25 @@ import os
 import re
 import sqlite3
 import subprocess
-import tarfile
-import wave
 import zipfile
 from contextlib import closing
 from datetime import date, datetime, timedelta
+from email.message import EmailMessage
+from itertools import product
 from pathlib import Path
 from random import Random
 
 import docx
+import duckdb
 import numpy as np
 import openpyxl
 import pptx
-import pyarrow as pa
-import pyarrow.parquet as pq
-import shapefile
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding
-from PIL import ExifTags, Image, ImageDraw, ImageFilter, ImageFont
-from pptx.util import Inches
-from reportlab.lib.pagesizes import A4
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
+from docx.shared import Inches
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
-from reportlab.platypus import SimpleDocTemplate, Table
 
 PEOPLE = [
     f"{first} {last}"
@@ -100,10 +94,31 @@ def write_pdf(name, pages):
     canvas.save()
 
 
-def write_wav(name, samples):
-    with wave.open(name, "wb") as file:
-        file.setparams((1, 2, RATE, 0, "NONE", ""))
-        file.writeframes((samples * 32767).astype("<i2").tobytes())
+def write_deck(name, slides):
+    deck = pptx.Presentation()
+    for title, body in slides:
+        slide = deck.slides.add_slide(deck.slide_layouts[1])
+        slide.shapes.title.text, slide.placeholders[1].text = title, body
+    write_office(deck, name)
+
+
+def write_sqlite(name, **tables):
+    Path(name).unlink(missing_ok=True)
+    with closing(sqlite3.connect(name)) as db, db:
+        for table, (columns, rows) in tables.items():
+            db.execute(f"CREATE TABLE {table} ({columns})")
+            db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+
+def write_sound(name, samples):
+    data = (samples * 32767).astype("<i2").tobytes()
+    ffmpeg("-f", "s16le", "-ar", str(RATE), "-i", "-", "-bitexact", name, data=data)
+
+
+def jpeg(image):
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG")
+    return buffer
 
 
 def ffmpeg(*arguments, data=b""):
@@ -115,13 +130,14 @@ def ffmpeg(*arguments, data=b""):
 def scan(lines, size):
     image = Image.new("L", size, 244)
     for index, line in enumerate(lines):
-        ImageDraw.Draw(image).text((80, 90 + 58 * index), line, fill=30, font=ImageFont.load_default(32))
+        for column, text in enumerate(line.split("\t")):
+            ImageDraw.Draw(image).text((80 + 330 * column, 90 + 58 * index), text, 30, ImageFont.load_default(32))
     return image.rotate(0.6, Image.Resampling.BICUBIC, fillcolor=244).filter(ImageFilter.GaussianBlur(0.6))
 
 
-def photo(width, height):
+def photo(width, height, seed=21):
     """A landscape with no symmetry, so that a turned or cropped copy differs from it."""
-    rng = Random(1)
+    rng = Random(seed)
     sky = np.linspace((50, 110, 210), (250, 220, 180), height)[:, None].repeat(width, 1)
     image = Image.fromarray(sky.astype("uint8"))
     draw = ImageDraw.Draw(image)
@@ -136,218 +152,208 @@ def photo(width, height):
 
 # Documents
 
-PROPOSAL = {
-    "Background": "The warehouse system is nine years old and loses orders at peak times.",
-    "Approach": "We will move one depot at a time and keep the old system as a fallback.",
-    "Pricing": "All prices exclude tax and travel.",
+HANDBOOK = {
+    "Working hours": "Core hours are ten to four.",
+    "Equipment": "New starters get these.",
+    "Leave": "Allowances renew each January.",
 }
-PRICES = [("Phase", "Weeks", "Fee"), ("Discovery", "3", "12400"), ("Build", "11", "58900"), ("Handover", "2", "7300")]
-OFFER = [
-    ("Dear ", "{{na", "me}}", ","),
-    ("We are pleased to offer you the position of ", "{{ro", "le}}", " at Brightwater."),
-    ("Your annual salary will be ", "{{sal", "ary}}", ", paid monthly."),
-    ("Your first day will be ", "{{start_", "date}}", "."),
+EQUIPMENT = ["A laptop and charger", "A door badge", "A desk budget"]
+LEAVE = [("Type", "Days"), ("Holiday", "27"), ("Study", "5"), ("Volunteering", "3")]
+CHANGES = [
+    ("Invoices are payable within ", "sixty", "thirty", " days."),
+    ("The supplier delivers ", "weekly", "monthly", " to the main site."),
+    ("Disputes go to ", "the county court", "arbitration", " in Leeds."),
 ]
+NEWS = {"Spring newsletter": "The new trail opens on Saturday.", "Dates for your diary": "The annual picnic is in May."}
 
 
 def doc_01():
-    sections = "".join(f"## {title}\n\n{text}\n\n" for title, text in PROPOSAL.items())
-    table = "".join(f"| {' | '.join(row)} |\n" for row in [PRICES[0], ("---",) * 3, *PRICES[1:]])
-    write("proposal.md", f"# Warehouse migration\n\n{sections}{table}")
+    document = docx.Document()
+    for title, text in HANDBOOK.items():
+        document.add_heading(title, 1)
+        document.add_paragraph(text)
+        for item in EQUIPMENT if title == "Equipment" else []:
+            document.add_paragraph(item, "List Bullet")
+    for row, values in zip(document.add_table(len(LEAVE), 2).rows, LEAVE, strict=True):
+        row.cells[0].text, row.cells[1].text = values
+    write_office(document, "handbook.docx")
 
 
 def doc_02():
     document = docx.Document()
-    document.sections[0].header.paragraphs[0].text = "Brightwater Ltd, confidential"
-    document.add_heading("Offer of employment", 1)
-    for runs in OFFER:  # Word often splits a placeholder between runs
-        paragraph = document.add_paragraph()
-        for index, text in enumerate(runs):
-            paragraph.add_run(text).bold = index in (1, 2)
-    write_office(document, "offer_template.docx")
+    document.add_heading("Supply agreement", 1)
+    for index, (start, old, new, end) in enumerate(CHANGES):
+        paragraph = document.add_paragraph(start)
+        for number, (kind, tag, text) in enumerate([("del", "delText", old), ("ins", "t", new)], 2 * index):
+            change = f'<w:{kind} {nsdecls("w")} w:id="{number}" w:author="Supplier">'
+            paragraph._p.append(parse_xml(f"{change}<w:r><w:{tag}>{text}</w:{tag}></w:r></w:{kind}>"))
+        paragraph.add_run(end)
+    write_office(document, "agreement.docx")
 
 
 def doc_03():
     document = docx.Document()
-    document.add_heading("Chapter 3: Methods", 1)
-    for text, comment in [
-        ("We will recruit 60 undergraduates.", "Underpowered. You need at least 184 participants."),
-        ("Each session lasts 45 minutes.", "Say whether this includes the debrief."),
-        ("Data collection ends on 30 June.", "Fine. Please send me the revised chapter by 17 April."),
-    ]:
-        document.add_comment(document.add_paragraph(text).runs, comment, author="Supervisor")
-    write_office(document, "thesis_ch3.docx")
+    document.sections[0].footer.paragraphs[0].text = "Friends of Alder Valley"
+    for index, (title, text) in enumerate(NEWS.items()):
+        document.add_heading(title, 1).paragraph_format.page_break_before = index > 0
+        document.add_paragraph(text)
+    document.add_picture(jpeg(photo(900, 600)), Inches(5))
+    write_office(document, "newsletter.docx")
 
 
 # PDF
 
-SUBMISSION = {
-    "cover.pdf": ["Grant application 2025"],
-    "report.pdf": ["Aims of the study", "Work so far", "Draft notes to delete", "Planned trials", "Costs and staff"],
-    "appendix.pdf": ["Letters of support", "Raw measurements"],
-}
+AGENDA = ["Agenda", "Last minutes", "Finance report", "Risk register", "Hiring plan", "Other business"]
+TAX = ["Income from employment", "Deductions and credits"]
+WORKS = ["Morning ridge", "Pine valley", "High pasture"]
+AMENDED = {17: 865, 58: 1340, 103: 2775}
 
 
 def pdf_01():
-    for name, titles in SUBMISSION.items():
-        write_pdf(name, [[title, "Coastal erosion monitoring programme"] for title in titles])
-
-
-def transactions():
-    rng = Random(2)
-    shops = ["Corner Grocer", "City Transit", "Lee, Park and Co", "Northside Pharmacy", "Riverside Cafe"]
-    return [(day(n), rng.choice(shops), f"{rng.randint(-18000, 4000) / 100:.2f}") for n in range(85)]
+    write_pdf("board_pack.pdf", [[title, "Quarterly board meeting"] for title in AGENDA])
 
 
 def pdf_02():
-    rows = [("Date", "Description", "Amount"), *transactions()]
-    style = [("LINEBELOW", (0, 0), (-1, -1), 0.3, "grey"), ("ALIGN", (2, 0), (2, -1), "RIGHT")]
-    title = Table([["Harbor Bank: current account statement"]])
-    table = Table(rows, (90, 240, 90), repeatRows=1, style=style)
-    SimpleDocTemplate("statement.pdf", invariant=True).build([title, table])
+    write_pdf("tax_return.pdf", [[title, "Prepared for Elena Novak"] for title in TAX])
 
 
 def pdf_03():
-    canvas = Canvas("reimbursement.pdf", invariant=True)
-    canvas.drawString(60, 780, "Expense reimbursement")
-    for y, label, name in [(730, "Name", "name"), (690, "Employee ID", "emp_id"), (650, "Amount", "amount")]:
-        canvas.drawString(60, y + 6, label)
-        canvas.acroForm.textfield(name=name, x=200, y=y, width=240, height=22)
-    for y, label, name in [(610, "Paid in advance", "advance"), (570, "Receipts attached", "receipts")]:
-        canvas.drawString(60, y + 6, label)
-        canvas.acroForm.checkbox(name=name, x=200, y=y, fieldFlags="")
-    canvas.showPage()
+    canvas = Canvas("portfolio.pdf", invariant=True)
+    for seed, title in enumerate(WORKS):
+        canvas.drawString(60, 770, title)
+        canvas.drawImage(ImageReader(photo(1800, 1200, seed)), 60, 400, 480, 320)
+        canvas.showPage()
     canvas.save()
 
 
-def payroll():
-    rng = Random(3)  # area numbers from 900 are never issued
-    return [(name, f"9{rng.randint(10, 99)}-{rng.randint(10, 49)}-{rng.randint(1000, 9999)}") for name in PEOPLE[:12]]
-
-
 def pdf_04():
-    lines = [f"{name}     SSN {number}     Full time" for name, number in payroll()]
-    write_pdf("payroll.pdf", [["Payroll register", *lines[:7]], ["Payroll register, continued", *lines[7:]]])
+    rng = Random(1)
+    perils = ["fire", "flood", "theft", "storm", "frost", "subsidence", "impact", "smoke", "leaks", "vandalism"]
+    items = ["the roof", "windows", "floors", "stock", "tools", "signs", "fences", "computers", "furniture", "vehicles"]
+    pairs = list(product([*items, "boilers", "cables"], perils))
+    old = {number: 100 * rng.randint(30, 90) for number in range(1, len(pairs) + 1)}
+    for name, limits, size in [("terms_old.pdf", old, 24), ("terms_new.pdf", old | AMENDED, 20)]:
+        lines = [
+            f"Clause {number}. Damage to {item} caused by {peril} is covered up to ${limits[number]}."
+            for number, (item, peril) in enumerate(pairs, 1)
+        ]
+        write_pdf(name, [lines[start : start + size] for start in range(0, len(lines), size)])
 
 
 # Slides
 
-OUTLINE = [
-    ("Why builds are slow", ["Nothing is cached", "Tests run in series"], "Ask who waited on CI today"),
-    ("What we tried", ["Bigger runners", "Splitting the suite"], "Admit that money did not help"),
-    ("What worked", ["A remote cache", "Running only affected tests"], "Credit the platform team"),
-    ("Next steps", ["Roll out to mobile", "Track queue time"], "Invite volunteers"),
-]
-ROADMAP = [
-    ("Falcon roadmap", "Plans for the coming year"),
-    ("Shipped so far", "Falcon now supports single sign-on"),
-    ("Internal pricing", "Floor price is 14 dollars a seat"),
-    ("Coming next", "Audit logs arrive in Falcon this autumn"),
+REVIEW = [("Support review", "First half of the year"), ("Highlights", "Replies are twice as fast")]
+CLOSED = {"Jan": 212, "Feb": 187, "Mar": 264, "Apr": 301, "May": 278, "Jun": 342}
+LAUNCH = [
+    ("Meet Lantern", "Notes that find you"),
+    ("The problem", "Good ideas get buried"),
+    ("Early results", "Teams save four hours a week"),
+    ("Get started", "Join the waiting list"),
 ]
 
 
 def slides_01():
-    sections = [f"## {title}\n- {first}\n- {second}\n\nSay: {note}\n" for title, (first, second), note in OUTLINE]
-    write("outline.md", "\n".join(sections))
+    write_deck("review.pptx", REVIEW)
+    write_csv("tickets.csv", ("month", "closed"), CLOSED.items())
 
 
 def slides_02():
-    deck = pptx.Presentation()
-    for title, body in ROADMAP:
-        slide = deck.slides.add_slide(deck.slide_layouts[1])
-        slide.shapes.title.text, slide.placeholders[1].text = title, body
-    table = slide.shapes.add_table(1, 2, Inches(1), Inches(5), Inches(8), Inches(0.6)).table
-    table.cell(0, 0).text, table.cell(0, 1).text = "Falcon Mobile", "December"
-    write_office(deck, "roadmap.pptx")
+    write_deck("launch.pptx", LAUNCH)
 
 
 # Spreadsheets
 
-REGIONS = ["North", "South", "East", "West"]
-DEPARTMENTS = ["Marketing", "Engineering", "Support", "Legal", "Facilities", "Recruiting", "Security", "Design"]
+PRICES = {"Paper": 4.5, "Toner": 61.0, "Staples": 1.25, "Folders": 7.75, "Markers": 3.2, "Labels": 9.6}
+HOURS_HEADER = ("Date", "Person", "Project", "Hours")
 
 
-def sales():
-    rng = Random(4)
-    return [(day(n), rng.choice(REGIONS), rng.choice(PEOPLE), rng.randint(200, 9000)) for n in range(150)]
+def purchases():
+    rng = Random(2)
+    return [(day(n), rng.choice(list(PRICES)), rng.randint(1, 30)) for n in range(40)]
 
 
 def sheet_01():
-    write_workbook("sales.xlsx", {"Orders": [("Date", "Region", "Rep", "Revenue"), *sales()]})
-
-
-def budget(seed):
-    rng = Random(seed)
-    return {name: [rng.randint(20000, 40000) for _ in range(12)] for name in rng.sample(DEPARTMENTS, len(DEPARTMENTS))}
+    orders, prices = [("Date", "Item", "Quantity"), *purchases()], [("Item", "Unit price"), *PRICES.items()]
+    write_workbook("purchases.xlsx", {"Orders": orders, "Prices": prices})
 
 
 def sheet_02():
-    header = ["Department", *(f"2024-{month:02}" for month in range(1, 13))]
-    tabs = {"Plan": budget(5), "Actuals": budget(6)}
-    sheets = {title: [header, *([name, *months] for name, months in tab.items())] for title, tab in tabs.items()}
-    write_workbook("budget.xlsx", sheets)
+    settings = [("Starting customers", 420), ("Monthly churn", 0.03), ("Signups in month 1", 55)]
+    settings += [("Monthly signup growth", 0.04), ("Price per month", 39)]
+    rows = [("Month", "Signups", "Customers", "MRR"), (0, None, "=Assumptions!B1", "=C2*Assumptions!B5")]
+    for row in range(3, 39):
+        signups = f"=Assumptions!B3*(1+Assumptions!B4)^(A{row}-1)"
+        rows.append((row - 2, signups, f"=C{row - 1}*(1-Assumptions!B2)+B{row}", f"=C{row}*Assumptions!B5"))
+    write_workbook("forecast.xlsx", {"Assumptions": settings, "Model": rows})
 
 
-def customers():
-    rng = Random(7)
-    return [(name, f"{rng.randint(1000, 19999):05}", rng.randint(100, 400000) / 100) for name in PEOPLE]
+def hours():
+    rng = Random(3)
+    projects = ["Atlas", "Beacon", "Comet", "Drift"]
+    return [(day(n // 3), rng.choice(PEOPLE), rng.choice(projects), rng.randint(2, 16) / 2) for n in range(180)]
 
 
 def sheet_03():
-    write_csv("customers.csv", ("name", "zip", "balance"), customers())
+    write_workbook("timesheet.xlsx", {"All hours": [HOURS_HEADER, *hours()]})
 
 
 # Images and OCR
 
-RECEIPTS = [
-    ("Station Taxis", 58214, 31.5, 6.25),
-    ("Hotel Meridian", 77306, 189, 24.6),
-    ("Copy Shop", 41952, 12.8, 4.35),
+SHOTS = [(190, 60, 50), (230, 170, 40), (60, 150, 70), (40, 150, 190), (70, 60, 170), (190, 80, 170)]
+STOCK = [
+    ("Item", "Aisle", "Count"),
+    ("Packing tape", "12", "348"),
+    ("Bubble wrap", "14", "76"),
+    ("Small cartons", "23", "1290"),
+    ("Pallet straps", "31", "162"),
+    ("Work gloves", "45", "204"),
+    ("Shipping tags", "46", "865"),
 ]
-LEASE = [
-    ["Residential lease", "The tenant shall pay rent on the first day of each month.", "The deposit is held in trust."],
-    ["Ending the lease", "Either party may give sixty days of written notice.", "Keys must be returned to the agent."],
+FAX = [
+    ["Fax from Thornbury Joinery", "Sent on 4 September", "Customer account 30561"],
+    ["Purchase order number 748263", "40 oak panels", "16 boxes of brass hinges"],
+    ["Please deliver by 23 October at the latest.", "Use the rear gate."],
 ]
 
 
 def image_01():
-    photo(2400, 1350).save("hero.png")
+    photo(1500, 1000).save("team_photo.jpg", quality=90)
 
 
 def image_02():
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    exif[ExifTags.IFD.GPSInfo] = {1: "N", 2: (52.0, 22.0, 12.0), 3: "E", 4: (4.0, 53.0, 42.0)}
-    photo(900, 1200).transpose(Image.Transpose.ROTATE_90).save("IMG_4821.jpg", exif=exif, quality=90)
+    photo(1600, 1000).save("cabin.jpg", quality=92)
+    logo = Image.new("RGBA", (600, 300))
+    ImageDraw.Draw(logo).ellipse((0, 0, 599, 299), fill=(230, 20, 140))
+    ImageDraw.Draw(logo).text((300, 150), "Fern", fill="white", font=ImageFont.load_default(110), anchor="mm")
+    logo.save("mark.png")
 
 
 def image_03():
-    shapes = '<circle cx="32" cy="32" r="30" fill="#1464c8"/><path d="M32 12 52 46H12Z" fill="#ffc800"/>'
-    write("logo.svg", f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 64 64">{shapes}</svg>\n')
+    Path("shots").mkdir(exist_ok=True)
+    for number, colour in enumerate(SHOTS, 1):
+        image = photo(600, 400, number)
+        ImageDraw.Draw(image).rounded_rectangle((200, 100, 400, 300), 30, fill=colour)
+        image.save(f"shots/shot_{number}.jpg", quality=90)
 
 
 def ocr_01():
-    for index, (shop, number, price, fee) in enumerate(RECEIPTS, 1):
-        lines = [shop, f"Invoice no. {number}", f"Charges   {price:.2f}", f"Service   {fee:.2f}"]
-        scan([*lines, f"TOTAL   {price + fee:.2f}", "Thank you"], (600, 560)).save(f"receipt_{index}.jpg")
+    scan(["\t".join(row) for row in STOCK], (1000, 580)).save("stock_count.png")
 
 
 def ocr_02():
-    canvas = Canvas("lease_scan.pdf", invariant=True)
-    for lines in LEASE:
-        canvas.drawImage(ImageReader(scan(lines, (1240, 1754))), 0, 0, *A4)
-        canvas.showPage()
-    canvas.save()
+    first, *rest = (scan(lines, (1240, 1754)).convert("1", dither=Image.Dither.NONE) for lines in FAX)
+    first.save("fax.tiff", save_all=True, append_images=rest, compression="group4", dpi=(150, 150))
 
 
 # Audio and video
 
 RATE = 44100
 VIDEO_SECONDS = 10
+CAPTIONS = {1: "Open the settings menu", 6: "Choose your language"}  # each lasts three seconds
 
 
 def pitches(seconds):
-    return [round(220 * 2 ** (step / 12)) for step in Random(8).choices(range(24), k=seconds)]
+    return [round(220 * 2 ** (step / 12)) for step in Random(4).sample(range(24), seconds)]
 
 
 def melody(seconds):
@@ -358,318 +364,308 @@ def melody(seconds):
 
 
 def audio_01():
-    write_wav("rehearsal.wav", melody(40) * 0.4)
+    phrases = np.split(melody(12) * 0.4, 4)
+    parts = [np.pad(phrase, (0, gap * RATE)) for phrase, gap in zip(phrases, (4, 3, 5, 0), strict=True)]
+    write_sound("dictation.wav", np.concatenate(parts))
 
 
 def audio_02():
-    write_wav("jingle.wav", melody(12) * 0.03)
+    parts = np.split(melody(14) * 0.4, [3 * RATE, 11 * RATE])
+    for name, samples in zip(("intro.wav", "segment.flac", "outro.mp3"), parts, strict=True):
+        write_sound(name, samples)
 
 
-def write_video(name, *codecs):
-    """A picture above a white progress bar, whose length gives each frame's time."""
+def write_video(name):
+    """A picture below a white progress bar, whose length gives each frame's time."""
     frames, image, count = [], photo(960, 540), VIDEO_SECONDS * 15
-    ImageDraw.Draw(image).rectangle((0, 486, 960, 540), fill="black")
+    ImageDraw.Draw(image).rectangle((0, 0, 960, 54), fill="black")
     for index in range(count):
-        ImageDraw.Draw(image).rectangle((0, 486, 960 * index // count, 540), fill="white")
+        ImageDraw.Draw(image).rectangle((0, 0, 960 * index // count, 54), fill="white")
         frames.append(image.tobytes())
     picture = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "960x540", "-r", "15", "-i", "-"]
-    sound = ["-f", "lavfi", "-i", f"sine=440:d={VIDEO_SECONDS}"]
+    sound = ["-f", "lavfi", "-i", f"sine=120:d={VIDEO_SECONDS}"]
+    codecs = ["-c:v", "libx264", "-pix_fmt", "yuv420p", "-c:a", "aac"]
     ffmpeg(*picture, *sound, *codecs, "-threads", "1", "-bitexact", name, data=b"".join(frames))
 
 
 def video_01():
-    write_video("demo.mp4", "-c:v", "libx264", "-pix_fmt", "yuv420p", "-c:a", "aac")
+    write_video("tutorial.mp4")
+    cues = [f"00:00:0{start},000 --> 00:00:0{start + 3},000\n{text}\n\n" for start, text in CAPTIONS.items()]
+    write("tutorial.srt", "".join(f"{number}\n{cue}" for number, cue in enumerate(cues, 1)))
 
 
 def video_02():
-    write_video("repro.mov", "-c:v", "mjpeg", "-q:v", "4", "-c:a", "pcm_s16le")
+    write_video("booth.mp4")
+    write_sound("music.wav", melody(20) * 0.4)
 
 
 # Diagrams and charts
 
-STEPS = ["Push commit", "Run tests", "Build image", "Notify author", "Deploy staging", "Promote release"]
-TABLES = {
-    "students": ["surname TEXT", "email TEXT"],
-    "teachers": ["office TEXT"],
-    "courses": ["title TEXT", "teacher_id INTEGER REFERENCES teachers(id)"],
-    "enrolments": [
-        "grade TEXT",
-        "student_id INTEGER REFERENCES students(id)",
-        "course_id INTEGER REFERENCES courses(id)",
-    ],
-}
-CHANNELS = {"Organic": 60, "Referral": 24, "Social": 41, "Email": 15, "Partners": 32}
+STAFF = [
+    ("Greta Marsh", "Director", ""),
+    ("Omar Haddad", "Head of Product", "Greta Marsh"),
+    ("Nina Berg", "Head of Finance", "Greta Marsh"),
+    ("Hugo Costa", "Designer", "Omar Haddad"),
+    ("Sara Dunn", "Researcher", "Omar Haddad"),
+    ("Peter Moss", "Accountant", "Nina Berg"),
+]
+MESSAGES = [
+    ("Shopper", "Storefront", "submit basket"),
+    ("Storefront", "Warehouse", "reserve stock"),
+    ("Storefront", "Gateway", "charge card"),
+    ("Gateway", "Storefront", "payment approved"),
+    ("Storefront", "Shopper", "show receipt"),
+]
+CATEGORIES = {"Housing": 400, "Groceries": 240, "Transport": 160, "Insurance": 110, "Hobbies": 70}
 
 
 def diagram_01():
-    nodes = "".join(f"    {key}[{label}]\n" for key, label in zip("ABCDEF", STEPS, strict=True))
-    write("deploy.mmd", f"flowchart TD\n{nodes}    A --> B\n    B -->|pass| C\n    B -->|fail| D\n    C --> E --> F\n")
+    write_csv("staff.csv", ("name", "title", "manager"), STAFF)
 
 
 def diagram_02():
-    bodies = {name: ",\n  ".join(["id INTEGER PRIMARY KEY", *columns]) for name, columns in TABLES.items()}
-    write("schema.sql", "\n".join(f"CREATE TABLE {name} (\n  {body}\n);\n" for name, body in bodies.items()))
+    steps = [f'{n}. {sender} sends "{text}" to {receiver}.\n' for n, (sender, receiver, text) in enumerate(MESSAGES, 1)]
+    write("checkout_flow.txt", "".join(steps))
 
 
-def signups():
-    rng = Random(9)
-    return [(day(7 * week), name, mean + rng.randint(-14, 14)) for week in range(12) for name, mean in CHANNELS.items()]
+def spending():
+    rng = Random(5)
+    return [(day(14 * n), name, mean + rng.randint(-40, 40)) for n in range(13) for name, mean in CATEGORIES.items()]
 
 
 def chart_01():
-    write_csv("signups.csv", ("week", "channel", "signups"), signups())
+    write_csv("spending.csv", ("date", "category", "amount"), spending())
 
 
-def latency():
-    rng = Random(10)
-    slow = [round(300 + 70 * math.sin(n / 6) + 3 * n + rng.uniform(-8, 8)) for n in range(60)]
-    return [(day(n), rng.randint(80, 110), value) for n, value in enumerate(slow)]
+def flats():
+    rng = Random(6)
+    return [(area, 400 + 11 * area + rng.randint(-260, 260)) for area in range(25, 125, 5)]
 
 
 def chart_02():
-    write_csv("latency.csv", ("date", "p50_ms", "p95_ms"), latency())
+    write_csv("flats.csv", ("area_m2", "rent"), flats())
 
 
 # Databases
 
 
-def orders():
-    rng = Random(11)
-    states = ["paid", "shipped", "shipped", "refunded"]
-    return [
-        (n, rng.randrange(len(PEOPLE)), day(rng.randint(-200, 500)), rng.choice(states), rng.randint(500, 60000))
-        for n in range(3000)
-    ]
+def tickets():
+    rng, rows = Random(7), []
+    for number in range(2000):
+        opened = datetime(2024, 1, 1) + timedelta(hours=rng.randrange(8000))
+        closed = str(opened + timedelta(hours=rng.randint(1, 120))) if rng.random() < 0.9 else None
+        rows.append((number, rng.randrange(10), rng.choice(["low", "normal", "high"]), str(opened), closed))
+    return rows
 
 
 def db_01():
-    Path("shop.db").unlink(missing_ok=True)
-    with closing(sqlite3.connect("shop.db")) as db, db:
-        db.execute("CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT)")
-        db.execute(
-            "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer_id INTEGER REFERENCES customers,"
-            " placed_on TEXT, status TEXT, total_cents INTEGER)"
-        )
-        db.executemany("INSERT INTO customers VALUES (?, ?)", enumerate(PEOPLE))
-        db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?)", orders())
+    columns = "id INTEGER PRIMARY KEY, agent_id INTEGER REFERENCES agents, priority TEXT, opened TEXT, closed TEXT"
+    agents = list(enumerate(PEOPLE[::3]))
+    write_sqlite("helpdesk.db", agents=("id INTEGER PRIMARY KEY, name TEXT", agents), tickets=(columns, tickets()))
 
 
-def books():
-    rng = Random(12)
-    titles = ["The Miller's Road", "Salt, Smoke and Rain", "A Winter Abroad", "Café Stories"]
-    return [
-        (n, f"{rng.choice(titles)} {n}", rng.randint(1, len(PEOPLE)), rng.randint(499, 3999) / 100)
-        for n in range(1, 121)
-    ]
+def crm():
+    rng = Random(8)
+    names = enumerate(rng.choices(PEOPLE, k=70), 1)
+    contacts = [(n, name, rng.choice([name, name.lower()]).replace(" ", ".") + "@example.com") for n, name in names]
+    return contacts, [(n, rng.randint(1, 70), f"Called on {day(n)}") for n in range(1, 121)]
 
 
 def db_02():
-    write_csv("authors.csv", ("id", "name"), enumerate(PEOPLE, 1))
-    write_csv("books.csv", ("id", "title", "author_id", "price"), books())
+    contacts, notes = crm()
+    write_sqlite(
+        "crm.db",
+        contacts=("id INTEGER PRIMARY KEY, name TEXT, email TEXT", contacts),
+        notes=("id INTEGER PRIMARY KEY, contact_id INTEGER REFERENCES contacts, body TEXT", notes),
+    )
 
 
-def events():
-    rng = Random(13)
-    users = [{"user_id": n, "country": rng.choice(["DE", "FR", "US", "BR"])} for n in range(4000)]
-    kinds = ["view", "view", "view", "add_to_cart", "purchase"]
-    return [{**rng.choice(users), "event": rng.choice(kinds), "date": day(n // 700)} for n in range(20000)]
+def trips():
+    rng = Random(9)
+    return [(n, day(rng.randrange(366)), rng.randint(450, 6000) / 100) for n in range(3000)]
 
 
 def db_03():
-    pq.write_table(pa.Table.from_pylist(events()), "events.parquet")
+    Path("rides.duckdb").unlink(missing_ok=True)
+    with duckdb.connect("rides.duckdb") as db:
+        db.execute("CREATE TABLE trips (id INTEGER, started DATE, fare DECIMAL(8, 2))")
+        db.execute(f"INSERT INTO trips VALUES {', '.join(map(str, trips()))}")
 
 
 # Browsers
 
-LANDING = """<!doctype html>
-<meta name="viewport" content="width=device-width, initial-scale=1"><title>Trailhead</title>
-<style>
-body { margin: 0; font: 24px sans-serif } section { height: 420px; padding: 24px; background: #e3eefc }
-header, footer { padding: 24px } #menu { display: none }
-@media (max-width: 600px) { #menu { display: block } #links { display: none } }
-</style>
-<header><div id="menu">Open menu</div><div id="links">Pricing and careers</div></header>
-<main></main><footer>Made for walkers</footer>
+INVOICE = """<!doctype html>
+<title>Invoice</title>
+<style>body { font: 18px sans-serif } td { padding: 8px 24px } @media print { nav { display: none } }</style>
+<nav>Back to dashboard</nav><h1>Larkspur Studio</h1><table></table><p id="total"></p>
 <script>
-for (const title of ["Plan your route", "Share with friends", "Works offline"])
-  document.querySelector("main").insertAdjacentHTML("beforeend", `<section>${title}</section>`);
+const items = [["Brand workshop", 2, 640], ["Icon set", 24, 35], ["Style guide", 1, 915]];
+for (const [name, count, price] of items)
+  document.querySelector("table").insertRow().innerHTML = `<td>${name}<td>${count}<td>$${count * price}`;
+total.textContent = "Amount due: $" + items.reduce((sum, [, count, price]) => sum + count * price, 0);
 </script>
 """
-QUOTE = """<!doctype html>
-<title>Get a quote</title>
-<label>Plan <select id="plan"><option>Starter<option>Team<option>Business</select></label>
-<label>Seats <input id="seats" type="number" value="1"></label>
-<label><input id="annual" type="checkbox"> Annual billing</label>
-<button id="go">Get quote</button><p id="total"></p>
+PARTS = """<!doctype html>
+<title>Parts</title>
+<table><thead><tr><th>Part<th>Stock</thead><tbody id="rows"></tbody></table><button id="next">Next</button>
 <script>
-go.onclick=()=>{let s=7919*(plan.selectedIndex+1),t=0;for(let i=0;i<+seats.value;i++){s=s*48271%2147483647;
-t+=900+s%700}if(annual.checked)t*=10;total.textContent="Total: $"+(t/100).toFixed(2)}
+let n=0,s=4241;function show(){rows.innerHTML="";do{n++;s=s*16807%2147483647;
+rows.insertRow().innerHTML=`<td>PT-${1000+7*n}<td>${s%500}`}while(n%10&&n<57);next.disabled=n==57}
+next.onclick=show;show()
 </script>
 """
 
 
 def browser_01():
-    write("landing.html", LANDING)
+    write("invoice.html", INVOICE)
 
 
 def browser_02():
-    write("quote.html", QUOTE)
+    write("parts.html", PARTS)
 
 
 # Code analysis
 
-NOUNS = ["invoice", "refund", "coupon", "credit", "ledger", "payout", "receipt", "account", "charge", "dispute"]
-VERBS = ["validate", "price", "score", "rank", "settle", "adjust", "review", "estimate"]
-TYPE_ERRORS = {
-    "refundReview": ("item.amount *", "item.label *"),
-    "ledgerPrice": ("item.note?.length", "item.note.length"),
-    "chargeValidate": ("item.amount", "item.amout"),
-}
-
-
-def branch_counts():
-    rng = Random(14)
-    return {f"{verb}_{noun}": rng.randint(1, 19) for noun in NOUNS for verb in VERBS} | {"settle_payout": 22}
+NOUNS = ["booking", "guest", "room", "rate", "voucher", "parking", "laundry", "shuttle", "dinner", "locker"]
+MODULES = [noun + role for noun in NOUNS for role in ("View", "Store", "Client", "Schema", "Utils", "Events")]
+CYCLE = ["guestStore", "rateClient", "parkingEvents", "dinnerSchema"]
 
 
 def code_01():
-    rng, counts = Random(15), branch_counts()
-    write("billing/__init__.py", "")
-    for noun in NOUNS:
-        lines = []
-        for verb in VERBS:
-            lines += [f"def {verb}_{noun}(record):", "    total = 0"]
-            for _ in range(counts[f"{verb}_{noun}"]):
-                key = rng.choice(NOUNS)
-                lines.append(rng.choice([f'    if record["{key}"]:', f'    for _ in record["{key}s"]:']))
-                lines += [f'        total += record["{other}_fee"]' for other in rng.sample(NOUNS, rng.randint(1, 3))]
-            lines += ["    return total", "", ""]
-        write(f"billing/{noun}.py", "\n".join(lines[:-1]))
+    rng = Random(10)
+    others = rng.sample([name for name in MODULES if name not in CYCLE], len(MODULES) - len(CYCLE))
+    order = [*others[:30], *CYCLE, *others[30:]]  # but for the cycle, a module imports only later ones
+    for index, name in enumerate(order):
+        later = others[30:] if name in CYCLE else order[index + 1 :]
+        used = rng.sample(later, min(3, len(later))) + ([CYCLE[CYCLE.index(name) - 1]] if name in CYCLE else [])
+        imports = "".join(f'import {{ {other} }} from "./{other}.js";\n' for other in sorted(used))
+        write(f"src/{name}.js", f"{imports}\nexport const {name} = {{ {', '.join(used)} }};\n")
+    write("src/package.json", '{"type": "module"}\n')
 
 
-def modules():
-    return [noun + verb.title() for noun in NOUNS for verb in VERBS]
+def tiers():
+    """For each module, how many branches it has and how many of them the tests take."""
+    rng = Random(11)
+    return {noun: (rng.randint(12, 20), rng.randint(6, 12)) for noun in NOUNS} | {"laundry": (18, 5)}
 
 
 def code_02():
-    write("web/tsconfig.json", json.dumps({"compilerOptions": {"strict": True, "noEmit": True, "target": "es2020"}}))
-    write("web/types.ts", "export interface Item {\n  label: string;\n  amount: number;\n  note?: string;\n}\n")
-    for rate, name in enumerate(modules(), 2):
-        total = f"item.amount * {rate} + (item.note?.length ?? 0)".replace(*TYPE_ERRORS.get(name, ("", "")))
-        function = f"export function {name}(item: Item): number {{\n  return {total};\n}}\n"
-        write(f"web/{name}.ts", f'import type {{ Item }} from "./types";\n\n{function}')
+    write("rules/__init__.py", "")
+    write("tests/__init__.py", "")
+    for noun, (count, tested) in tiers().items():
+        branches = "".join(f"    if tier == {n}:\n        return {5 * n}\n" for n in range(count))
+        write(f"rules/{noun}.py", f"def fee(tier):\n{branches}    return None\n")
+        test = (
+            f"    def test_fee(self):\n        for tier in range({tested}):\n            assert fee(tier) == 5 * tier\n"
+        )
+        head = f"import unittest\n\nfrom rules.{noun} import fee\n\n\nclass TestFee(unittest.TestCase):\n"
+        write(f"tests/test_{noun}.py", head + test)
 
 
 # Maths
 
 
+def cashflows():
+    rng = Random(12)
+    return [*((45 * n + rng.randrange(20), -50 * rng.randint(4, 30)) for n in range(14)), (700, 1500), (1010, 12840)]
+
+
 def maths_01():
-    """The need holds all its data."""
+    write_csv("cashflows.csv", ("date", "amount"), [(day(offset - 600), amount) for offset, amount in cashflows()])
 
 
-def projects():
-    rng = Random(16)
-    sizes = [(rng.randint(30, 140), rng.randint(3, 20)) for _ in range(40)]
-    return [(f"P{n}", cost, weeks, cost + 7 * weeks + rng.randint(0, 60)) for n, (cost, weeks) in enumerate(sizes, 1)]
+def cooling():
+    rng = Random(13)
+    return [(minute, round(21.4 + 66 * math.exp(-minute / 17.6) + rng.gauss(0, 0.7), 1)) for minute in range(50)]
 
 
 def maths_02():
-    write_csv("projects.csv", ("project", "cost", "engineer_weeks", "value"), projects())
+    write_csv("cooling.csv", ("t_minutes", "temperature"), cooling())
 
 
-def experiment():
-    rng = Random(17)
-    groups = {"A": (260, 48, 9), "B": (140, 45.5, 16)}
-    return {name: [round(rng.gauss(mean, sd), 1) for _ in range(size)] for name, (size, mean, sd) in groups.items()}
+def drives():
+    rng = Random(14)
+    places = [(rng.uniform(0, 60), rng.uniform(0, 60)) for _ in range(12)]
+    return [[round(math.dist(start, end)) for end in places] for start in places]
 
 
 def maths_03():
-    rows = [(name, value) for name, values in experiment().items() for value in values]
-    write_csv("experiment.csv", ("variant", "checkout_seconds"), rows)
+    names = ["Depot", *(f"Stop {letter}" for letter in "ABCDEFGHIJK")]
+    write_csv("drive_minutes.csv", ("from", *names), [(name, *row) for name, row in zip(names, drives(), strict=True)])
 
 
 # Maps
 
-WARDS = [("Millbrook", 8120, 390000), ("Eastgate", 11475, 392000), ("Lakeside", 6340, 394000)]
-UTM_33N = (
-    'PROJCS["WGS_1984_UTM_Zone_33N",GEOGCS["GCS_WGS_1984",DATUM["D_WGS_1984",'
-    'SPHEROID["WGS_1984",6378137.0,298.257223563]],PRIMEM["Greenwich",0.0],UNIT["Degree",0.0174532925199433]],'
-    'PROJECTION["Transverse_Mercator"],PARAMETER["False_Easting",500000.0],PARAMETER["False_Northing",0.0],'
-    'PARAMETER["Central_Meridian",15.0],PARAMETER["Scale_Factor",0.9996],PARAMETER["Latitude_Of_Origin",0.0],'
-    'UNIT["Meter",1.0]]'
-)
+ZONE = [(-3.26, 55.92), (-3.14, 55.91), (-3.11, 55.96), (-3.18, 55.945), (-3.21, 55.98), (-3.27, 55.96), (-3.26, 55.92)]
+SITES = {"Old quarry": (54.4612, -3.0874), "North spring": (54.4893, -3.0431), "Heron marsh": (54.4377, -2.9968)}
 
 
-def track():
-    rng, heading, points = Random(18), 0, [(47.37, 8.54)]
-    for _ in range(900):
-        heading += rng.uniform(-0.4, 0.4)
-        lat, lon = points[-1]
-        points.append((round(lat + 0.0004 * math.cos(heading), 6), round(lon + 0.0005 * math.sin(heading), 6)))
-    return points
+def subscribers():
+    rng = Random(15)
+    return [(n, round(rng.uniform(55.89, 56), 6), round(rng.uniform(-3.3, -3.08), 6)) for n in range(1, 801)]
 
 
 def geo_01():
-    points = "".join(f'<trkpt lat="{lat}" lon="{lon}"/>\n' for lat, lon in track())
-    root = '<gpx version="1.1" creator="bike" xmlns="http://www.topografix.com/GPX/1/1">'
-    write("sunday.gpx", f'<?xml version="1.0"?>\n{root}<trk><trkseg>\n{points}</trkseg></trk></gpx>\n')
-
-
-def ward_ring(east):
-    return [(east, 5818000), (east, 5820500), (east + 2000, 5820500), (east + 2000, 5818000), (east, 5818000)]
+    write_csv("subscribers.csv", ("id", "lat", "lon"), subscribers())
+    feature = {"type": "Feature", "properties": {}, "geometry": {"type": "Polygon", "coordinates": [ZONE]}}
+    write("zone.geojson", json.dumps({"type": "FeatureCollection", "features": [feature]}))
 
 
 def geo_02():
-    with shapefile.Writer("wards") as writer:
-        writer.field("NAME", "C")
-        writer.field("POP", "N")
-        for name, population, east in WARDS:
-            writer.poly([ward_ring(east)])
-            writer.record(name, population)
-    with open("wards.dbf", "r+b") as file:  # the header holds the day of writing
-        file.seek(1)
-        file.write(bytes([124, 6, 3]))
-    write("wards.prj", UTM_33N)
+    pins = "".join(
+        f"<Placemark><name>{name}</name><Point><coordinates>{lon},{lat},0</coordinates></Point></Placemark>"
+        for name, (lat, lon) in SITES.items()
+    )
+    kml = f'<?xml version="1.0"?><kml xmlns="http://www.opengis.net/kml/2.2"><Document>{pins}</Document></kml>'
+    with zipfile.ZipFile("sites.kmz", "w") as archive:
+        archive.writestr(zipfile.ZipInfo("doc.kml"), kml, zipfile.ZIP_DEFLATED)
 
 
 # Data and formats
 
-PATHS = ["/api/cart", "/api/search", "/api/login", "/api/orders", "/api/profile"]
-HOSTNAMES = ["gateway.example.com", "hooks.example.net", "billing-eu.example.org"]
+WORKSHOPS = [
+    ("Writing for the web", "2027-03-16", "09:30", "11:00", "Room Birch"),
+    ("Budgets, simply", "2027-03-24", "14:00", "15:30", "Room Cedar"),
+    ("Giving feedback", "2027-04-08", "10:00", "12:15", "Main hall"),
+]
+INVOICES = {f"invoice_{number}.pdf": f"Invoice {number}" for number in (2041, 2187, 2260, 2315)}
+FAULTS = {1043: {"price": "19.99"}, 1178: {"currency": "EURO"}, 1251: {"stock": -2}, 1366: {"title": ""}}
+SKUS = range(1000, 1400)
 
 
 def data_01():
-    """The need holds all its data."""
-
-
-def requests():
-    rng = Random(19)
-    return [(rng.choice(PATHS), rng.choices([200, 404, 500, 502], [85, 5, 3, 7])[0]) for _ in range(7000)]
+    write_csv("workshops.csv", ("title", "date", "start", "end", "room"), WORKSHOPS)
 
 
 def data_02():
-    lines = [
-        f'192.0.2.{n % 200} - - [{9 - n // 1000:02}/Jun/2024:10:{n % 1000 // 20:02}:00 +0000] "GET {path} HTTP/1.1" '
-        f'{status} {480 + n % 40} "-" "Mozilla/5.0"\n'
-        for n, (path, status) in enumerate(requests())
-    ]
-    with gzip.GzipFile("logs.tar.gz", "wb", mtime=0) as file, tarfile.open(fileobj=file, mode="w") as archive:
-        for age in range(7):
-            data = "".join(lines[age * 1000 : (age + 1) * 1000]).encode()
-            data = gzip.compress(data, mtime=0) if age else data
-            member = tarfile.TarInfo(f"nginx/access.log.{age}.gz" if age else "nginx/access.log")
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
+    mails = []
+    for name, title in INVOICES.items():
+        mail, buffer = EmailMessage(), io.BytesIO()
+        mail["From"], mail["To"], mail["Subject"] = "billing@example.com", "office@example.org", title
+        mail.set_content("Invoice attached.")
+        write_pdf(buffer, [[title]])
+        mail.add_attachment(buffer.getvalue(), "application", "pdf", filename=name)
+        mail.add_attachment(jpeg(photo(90, 60)).getvalue(), "image", "jpeg", filename="signature.jpg")
+        mail.set_boundary("part-boundary")
+        mails.append(f"From billing@example.com Mon Jun  3 09:00:00 2024\n{mail}\n")
+    write("inbox.mbox", "".join(mails))
 
 
 def data_03():
-    key = Ed25519PrivateKey.from_private_bytes(Random(20).randbytes(32))
-    name = x509.Name.from_rfc4514_string(f"CN={HOSTNAMES[0]}")
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), 4096, datetime(2024, 5, 6), datetime(2031, 8, 19, 12)
-    )
-    builder = builder.add_extension(x509.SubjectAlternativeName(map(x509.DNSName, HOSTNAMES)), critical=False)
-    Path("gateway.der").write_bytes(builder.sign(key, None).public_bytes(Encoding.DER))
+    rules = {
+        "sku": {"type": "string", "pattern": "^SKU-[0-9]{4}$"},
+        "title": {"type": "string", "minLength": 1},
+        "price": {"type": "number", "exclusiveMinimum": 0},
+        "currency": {"enum": ["EUR", "GBP", "USD"]},
+        "stock": {"type": "integer", "minimum": 0},
+    }
+    schema = {"type": "array", "items": {"type": "object", "properties": rules, "required": list(rules)}}
+    write("product.schema.json", json.dumps(schema, indent=2))
+    rng, products = Random(16), []
+    for sku in SKUS:
+        values = (f"SKU-{sku}", rng.choice(list(PRICES)), rng.randint(99, 9999) / 100, "EUR", rng.randrange(90))
+        products.append(dict(zip(rules, values, strict=True)) | FAULTS.get(sku, {}))
+    write("products.json", json.dumps(products, indent=2))
 
 
 def main():
