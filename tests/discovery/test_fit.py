@@ -40,6 +40,7 @@ async def test_a_job_goes_to_an_entry_that_has_its_very_action(make_broker, cont
         "evaluate the integral of sin(x)/x between 0 and pi": "sympy",
         "perform a two-sample t-test": "scipy|statistics",
         "run a two-sided Welch t-test on trial.csv": "scipy|statistics",
+        "read the text of fax.tiff with OCR": "pytesseract",
         "replace the old name in deck.pptx and save it as new.pptx": "python-pptx",
         "delete slide 3 of deck.pptx": "python-pptx",
         "convert logo.png to icon.ico": "pillow",
