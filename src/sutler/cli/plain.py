@@ -61,10 +61,6 @@ def add_command(given: Json) -> str:
     return shlex.join([*words, *(["--", *map(str, rest)] if rest else [])])
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def _lines(value: Any) -> list[str]:
     if isinstance(value, dict):
         return fields(value)

@@ -10,6 +10,7 @@ from sutler.console.request import PageRequest
 from sutler.console.request_card import GroupCard, RequestCard, grouped
 from sutler.core.context import Consent
 from sutler.core.errors import Code, SutlerError
+from sutler.core.text import counted
 from sutler.guard.approvals import check_open
 from sutler.guard.description import asker_of, gist_of
 from sutler.guard.outcomes import Outcome, outcome_of
@@ -77,7 +78,7 @@ async def answer_group(request: PageRequest) -> Response:
         raise SutlerError(Code.STALE, "These have changed since they were shown, so nothing was done.", "Reload.")
     consent = _consent(request, GroupCard(cards).choices)
     count = await request.write(request.broker.guard.answer_together, [card.key for card in cards], consent)
-    return request.done(f"{'Denied' if consent == 'deny' else 'Approved'} {count} request{'s' * (count != 1)}.")
+    return request.done(f"{'Denied' if consent == 'deny' else 'Approved'} {counted(count, 'request')}.")
 
 
 async def review(request: PageRequest) -> Response:

@@ -15,7 +15,7 @@ from sutler.broker import schema_text
 from sutler.core import wording
 from sutler.core.access import Access
 from sutler.core.data import mapping
-from sutler.core.text import summary, utc_time, visible
+from sutler.core.text import counted, summary, utc_time, visible
 from sutler.guard import prompts
 
 ROOT = "/console"
@@ -57,7 +57,7 @@ def templates(redact: Callable[[Any], Any]) -> jinja2.Environment:
         "reach": lambda shown: prompts.reach(Access.from_shown(shown)),
         "tone": lambda word: TONES.get(str(word), "plain"),
         "instant": utc_time,
-        "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+        "counted": counted,
         "duration": duration,
     }
     return environment

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from sutler.cli.commands.sources import Alias, show_warnings
 from sutler.cli.options import hosts_option, json_option, pairs_option
 from sutler.cli.output import AsJson, explained, say, says_yes, show_error
-from sutler.cli.plain import counted
 from sutler.cli.running import Run, opened, require_terminal
 from sutler.cli.steps import DryRun, Yes, agree
 from sutler.core.data import Json
 from sutler.core.errors import SutlerError
+from sutler.core.text import counted
 
 if TYPE_CHECKING:
     from sutler.broker.editing.change import Difference

@@ -9,10 +9,10 @@ import typer
 
 from sutler.cli.commands.edit import offer_sandbox
 from sutler.cli.output import note, say, says_yes, show_error
-from sutler.cli.plain import counted
 from sutler.cli.running import FAILED, Run, opened, reported, require_terminal, wait_for
 from sutler.cli.steps import Clients, DryRun, Yes, agree, chosen_hosts, short, show_outcome, show_plan
 from sutler.core.errors import SutlerError
+from sutler.core.text import counted
 
 if TYPE_CHECKING:
     from sutler.config.home import Home

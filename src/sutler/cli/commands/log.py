@@ -10,7 +10,7 @@ from sutler.cli.options import moment_option
 from sutler.cli.output import note, say
 from sutler.cli.running import opened
 from sutler.core.data import Json, encode
-from sutler.core.text import summary, visible
+from sutler.core.text import counted, summary, visible
 
 if TYPE_CHECKING:
     from sutler.broker.activity import Entry
@@ -85,6 +85,6 @@ def _show_causes(entries: list["Entry"]) -> None:
 
     causes = causes_of(reversed(entries))
     if (total := sum(cause.count for cause in causes)) > len(causes):
-        say(f"\n{total} failures, with {len(causes)} cause{'s' * (len(causes) > 1)}:")
+        say(f"\n{total} failures, with {counted(len(causes), 'cause')}:")
         for cause in causes[:SHOWN_CAUSES]:
             say(visible(f"{cause.count:5}  {''.join(cause.words)}", keep=""))

@@ -6,11 +6,10 @@ import typer
 
 from sutler.cli.commands.secrets import ask_for_secret
 from sutler.cli.output import AsJson, note, reworded, say, show_json, warn
-from sutler.cli.plain import counted
 from sutler.cli.running import FAILED, NEEDS_OWNER, Run, opened
 from sutler.core.data import Json
 from sutler.core.errors import Code, Missing, SutlerError
-from sutler.core.text import visible
+from sutler.core.text import counted, visible
 
 
 async def export(

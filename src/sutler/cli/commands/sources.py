@@ -6,10 +6,10 @@ import typer
 
 from sutler.cli.options import hosts_option, json_option, pairs_option
 from sutler.cli.output import AsJson, note, reworded, say, table, warn
-from sutler.cli.plain import counted
 from sutler.cli.running import interruptible, opened
 from sutler.cli.steps import Yes, agree
 from sutler.core.data import Json
+from sutler.core.text import counted
 
 Alias = Annotated[str, typer.Argument(help="The source's alias.")]
 

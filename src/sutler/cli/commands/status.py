@@ -8,12 +8,11 @@ from itertools import chain, zip_longest
 
 from sutler.cli.commands.approvals import inbox
 from sutler.cli.output import AsJson, reworded, say
-from sutler.cli.plain import counted
 from sutler.cli.running import Run, opened
 from sutler.core.context import Door
 from sutler.core.data import Json
 from sutler.core.errors import Code
-from sutler.core.text import summary, visible
+from sutler.core.text import counted, summary, visible
 
 READ_CALLS, RECENT = 200, 10  # how many of the audit's calls are read, and into how many lines they are folded
 LATELY_SECONDS = 7 * 86400
