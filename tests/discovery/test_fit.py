@@ -34,6 +34,15 @@ async def test_opening_a_text_file_or_a_folder_takes_no_parser(make_broker, cont
         assert (await advice(broker, context, task))["candidates"], task
 
 
+async def test_a_missing_program_is_named_when_nothing_else_does_the_job(make_broker, context, monkeypatch):
+    monkeypatch.setattr(Program, "find", lambda *_: None)
+    broker = await make_broker()
+    for task in ("read the text of a.png with OCR", "OCR fax.tiff", "extract the text from the screenshot a.png"):
+        given = await advice(broker, context, task)
+        assert "Tesseract" in given["candidates"][0].get("lacks", "") and "owner" in given["next"], task
+    assert offered(await advice(broker, context, "convert a.wav to a.mp3"))[0] == "library:imageio-ffmpeg"
+
+
 async def test_a_job_goes_to_an_entry_that_has_its_very_action(make_broker, context):
     broker = await make_broker()
     for task, name in {

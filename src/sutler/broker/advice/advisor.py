@@ -7,7 +7,7 @@ import contextlib
 import re
 
 from sutler.broker.advice import connected
-from sutler.broker.advice.known import add_fields, catalog_card, catalog_matches
+from sutler.broker.advice.known import add_fields, catalog_card, catalog_matches, lacks_program
 from sutler.broker.advice.strangers import Stranger, search_registry, strangers
 from sutler.broker.broker import Broker
 from sutler.broker.finder import Finder
@@ -27,6 +27,7 @@ from sutler.discovery.service import Found
 
 SHOWN = 3  # of the catalog's entries, and of connected capabilities
 BEHIND = 0.5  # an entry whose job scores this much less than the first's is not worth reading
+BETTER = 0.3  # an entry that lacks a program is first all the same, if its job scores this much more than the first's
 NEAR_SOURCES = 2
 NEAREST, NEAR_MISS = 2, 0.15
 _BROWSING = re.compile(r"\b(?:browser|screenshot|click|page|console)\b", re.IGNORECASE)
@@ -39,7 +40,8 @@ NEXT = {
     "skill": "Read the skill with capability_describe, and follow it.",
     "add": "Make the first candidate's `call` as it is, then invoke what it offers.",
     "write": "Make the first candidate's `call` as it is: it saves a tested tool. Then invoke that.",
-    "lacks": "It needs a program that is not installed: tell the owner what `lacks` says.",
+    "lacks": "It needs a program that is not installed. Unless another candidate does the job, tell the owner what "
+    "`lacks` says.",
     "api": "Make the `call`. If no document is there, ask the owner for its address, or use http.get.",
     "address": "Ask the owner for its address, and give capability_add this name with that in place of URL.",
     "stranger": "These are unproven. Make a candidate's `call` and check its result, or write the tool yourself.",
@@ -108,8 +110,11 @@ class Advisor:
 
     def _from_catalog(self, matches: list[Match], api: Json | None) -> Json:
         close = [found for found in matches if found.score > matches[0].score - BEHIND]
+        best = max(matches, key=_job_score)
+        if _job_score(best) > _job_score(matches[0]) + BETTER and lacks_program(catalog()[best.name]):
+            close = [best, *(found for found in close if found is not best)]  # nothing else may be able to do OCR
         cards = [self._card(found.name) for found in close[:SHOWN]] + ([api] if api and "call" in api else [])
-        verdict = "write" if matches[0].name.startswith(PREFIX) else "add"
+        verdict = "write" if close[0].name.startswith(PREFIX) else "add"
         return self._advice(verdict, cards[: self._limit], "lacks" if "lacks" in cards[0] else verdict)
 
     def _from_api(self, api: Json) -> Json:
@@ -162,6 +167,10 @@ def _with_near(advice: Json, near: list[connected.Usable]) -> Json:
     cards = [one.cards[0] | {"near": True} for one in near]
     first = NEXT["near"].format(" or ".join(one.cards[0]["name"] for one in near))
     return advice | {"candidates": advice["candidates"] + cards, "next": f"{first} {advice['next']}"}
+
+
+def _job_score(found: Match) -> float:
+    return found.score - found.preference
 
 
 def _is_remote(found: Match) -> bool:

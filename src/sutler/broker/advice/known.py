@@ -116,9 +116,12 @@ def _can_reach(task: Task, known: Starter, *, is_named: bool) -> bool:
     return is_named or not task.is_local
 
 
+def lacks_program(known: Starter | Library) -> bool:
+    return any(program in PROGRAMS and not PROGRAMS[program].find() for program in known.programs)
+
+
 def _preference(broker: Broker, finder: Finder, task: Task, known: Starter | Library, *, is_named: bool) -> float:
-    lacks_program = any(program in PROGRAMS and not PROGRAMS[program].find() for program in known.programs)
-    by_programs = CANNOT_WORK * lacks_program
+    by_programs = CANNOT_WORK * lacks_program(known)
     if isinstance(known, Library):
         return by_programs
     has_failed = finder.verdict_of(known.entry) == "failed"
