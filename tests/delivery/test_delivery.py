@@ -198,8 +198,15 @@ def test_a_result_names_no_file_that_is_not_there(agent_with):
     (agent.project / "mine-1.png").write_text("mine")
     numbered = agent.call("sees.numbered", path="mine.png")
     assert numbered["said"] == f"saved {numbered['files'][0]['path']}" and os.path.isfile(numbered["said"][6:])
-    (lost,) = agent.call("sees.quietly", path="/tmp/a.csv")["files"]
-    assert Path(lost["path"]).read_text() == "x"
+
+
+def test_a_file_in_tmp_is_kept_or_refused_and_never_lost(backend, agent_with):
+    result = agent_with("sees").call("sees.quietly", path="/tmp/a.csv")
+    if backend == "bubblewrap":  # only there does a source have a /tmp of its own
+        (kept,) = result["files"]
+        assert Path(kept["path"]).read_text() == "x"
+    else:
+        assert result["isError"] and json.loads(result["content"][1]["text"])["blocked"] == {"write": ["/tmp"]}
 
 
 def test_calls_at_once_get_their_own_files(sutler, agent_with):
